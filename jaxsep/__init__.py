@@ -1,0 +1,47 @@
+"""Tell when a language model is making things up: semantic entropy, and probes that read it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxsep.errors import InputError as InputError
+    from jaxsep.kernels.binarize import best_split as best_split
+    from jaxsep.kernels.entropy import discrete_semantic_entropy as discrete_semantic_entropy
+    from jaxsep.kernels.entropy import memory_conditioned_entropy as memory_conditioned_entropy
+    from jaxsep.kernels.entropy import semantic_entropy as semantic_entropy
+    from jaxsep.kernels.metrics import auroc as auroc
+    from jaxsep.models.decoder_loading import load_model as load_model
+    from jaxsep.probes.detector import Detector as Detector
+    from jaxsep.probes.logistic import fit_logistic as fit_logistic
+    from jaxsep.runs.folder import open_run as open_run
+    from jaxsep.sampling.sample import sample as sample
+    from jaxsep.sampling.stopping import stop_table as stop_table
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `import jaxsep` does not wait for JAX.
+_HOMES = {
+    "Detector": "probes.detector",
+    "InputError": "errors",
+    "auroc": "kernels.metrics",
+    "best_split": "kernels.binarize",
+    "discrete_semantic_entropy": "kernels.entropy",
+    "fit_logistic": "probes.logistic",
+    "load_model": "models.decoder_loading",
+    "memory_conditioned_entropy": "kernels.entropy",
+    "open_run": "runs.folder",
+    "sample": "sampling.sample",
+    "semantic_entropy": "kernels.entropy",
+    "stop_table": "sampling.stopping",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxsep' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxsep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The decoder, the entailment model, and how their weights are loaded."""

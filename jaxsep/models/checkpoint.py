@@ -1,0 +1,123 @@
+"""A model's files, in a local folder or on the Hugging Face hub."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub import errors as hub_errors
+
+from jaxsep.errors import InputError
+
+_SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja"]
+_WEIGHTS, _WEIGHT_INDEX = "model.safetensors", "model.safetensors.index.json"
+_FINGERPRINT_BLOCKS, _FINGERPRINT_BLOCK_BYTES = 256, 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """Config and tokenizer are at hand once opened. Weights download only when asked for."""
+
+    name: str
+    folder: Path
+    commit: str | None  # None for a local folder
+
+    @classmethod
+    def open(cls, name_or_folder: str | Path, revision: str | None = None) -> "Checkpoint":
+        name = str(name_or_folder)
+        if (folder := Path(name).expanduser()).is_dir():
+            checkpoint = cls(str(folder.resolve()), folder, None)
+        else:
+            folder = _download(name, revision, _SMALL_FILES)
+            checkpoint = cls(name, folder, folder.name)
+        if not (folder / "config.json").is_file():
+            raise InputError(f"{name} is not a model: it has no config.json.")
+        return checkpoint
+
+    def read_json(self, file: str) -> dict[str, Any]:
+        """The file's contents, or nothing if the checkpoint lacks it."""
+        if not (path := self.folder / file).is_file():
+            return {}
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+    def config(self, model_types: list[str], role: str) -> Any:
+        """The `transformers` config, which fills in each architecture's defaults."""
+        import transformers  # takes seconds, so only once there is a config to read
+
+        raw = self.read_json("config.json")
+        if raw.get("model_type") not in model_types:
+            raise InputError(
+                f"{self.name} has the architecture {raw.get('model_type')!r}, which is not "
+                f"supported as {role}. Supported: {', '.join(model_types)}."
+            )
+        if raw.get("quantization_config"):
+            raise InputError(
+                f"{self.name} is quantised (quantization_config), which is not supported. "
+                "Use the model's original weights."
+            )
+        try:
+            return transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        except (ValueError, KeyError, hub_errors.StrictDataclassError) as error:
+            raise InputError(f"The config of {self.name} is not valid: {error}") from error
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        import transformers
+
+        # Without these files transformers builds a tokenizer that knows no words.
+        if not any(any(self.folder.glob(p)) for p in ("tokenizer.json", "*.model", "vocab.json")):
+            raise InputError(f"{self.name} has no tokenizer: tokenizer.json is missing.")
+        try:
+            return transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except (ValueError, OSError) as error:
+            raise InputError(f"The tokenizer of {self.name} does not load: {error}") from error
+
+    def weight_files(self) -> list[Path]:
+        names = sorted(set(self.read_json(_WEIGHT_INDEX).get("weight_map", {}).values()))
+        names = names or [_WEIGHTS]
+        if self.commit:
+            _download(self.name, self.commit, names)
+        if missing := [name for name in names if not (self.folder / name).is_file()]:
+            raise InputError(f"{self.name} lacks its weights: {', '.join(missing)} not found.")
+        return [self.folder / name for name in names]
+
+    @functools.cached_property
+    def revision(self) -> str:
+        """The hub commit, or for a folder a hash of its config and of blocks of its weights."""
+        if self.commit:
+            return self.commit
+        digest = hashlib.sha256((self.folder / "config.json").read_bytes())
+        for path in self.weight_files():
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for block in range(_FINGERPRINT_BLOCKS):
+                    file.seek(block * size // _FINGERPRINT_BLOCKS)
+                    digest.update(file.read(_FINGERPRINT_BLOCK_BYTES))
+        return f"sha256:{digest.hexdigest()}"
+
+
+def _download(name: str, revision: str | None, files: list[str]) -> Path:
+    try:
+        folder = huggingface_hub.snapshot_download(
+            name, revision=revision, allow_patterns=files, ignore_patterns=["*/*"]
+        )
+    except hub_errors.GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated. Ask for access at https://huggingface.co/{name}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from error
+    except (hub_errors.HFValidationError, hub_errors.RepositoryNotFoundError) as error:
+        raise InputError(
+            f"There is no model {name}, as a folder or on the Hugging Face hub. "
+            "If it is private, run `hf auth login`."
+        ) from error
+    except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"{name} is not a folder and did not download: {reason}") from error
+    return Path(str(folder))

@@ -1,0 +1,97 @@
+"""From a checkpoint to a decoder. A family is a reading of its config and a table of weights."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxsep.errors import InputError
+from jaxsep.models import weights
+from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.models.decoder import Decoder, DecoderConfig
+from jaxsep.models.layers import resolve_dtype
+from jaxsep.models.rope import Rope
+
+_LAYER = "model.layers.{}."
+
+
+def _llama_weights(config: DecoderConfig) -> weights.WeightTable:
+    return {
+        "embedding": "model.embed_tokens.weight",
+        "blocks.{}.attention_norm": _LAYER + "input_layernorm",
+        "blocks.{}.query": _LAYER + "self_attn.q_proj",
+        "blocks.{}.key": _LAYER + "self_attn.k_proj",
+        "blocks.{}.value": _LAYER + "self_attn.v_proj",
+        "blocks.{}.output": _LAYER + "self_attn.o_proj",
+        "blocks.{}.mlp_norm": _LAYER + "post_attention_layernorm",
+        "blocks.{}.gate": _LAYER + "mlp.gate_proj",
+        "blocks.{}.up": _LAYER + "mlp.up_proj",
+        "blocks.{}.down": _LAYER + "mlp.down_proj",
+        "norm": "model.norm",
+        "head": "lm_head.weight",
+    }
+
+
+def _phi3_weights(config: DecoderConfig) -> weights.WeightTable:
+    def split(name: str, **sizes: int) -> dict[str, weights.Fused]:
+        ends = np.cumsum(list(sizes.values())).tolist()
+        return {
+            "blocks.{}." + part: weights.Fused(_LAYER + name, np.arange(end - size, end), ends[-1])
+            for (part, size), end in zip(sizes.items(), ends, strict=True)
+        }
+
+    heads, kv = config.num_heads * config.head_dim, config.num_kv_heads * config.head_dim
+    return {
+        **_llama_weights(config),
+        **split("self_attn.qkv_proj", query=heads, key=kv, value=kv),
+        **split("mlp.gate_up_proj", gate=config.mlp_width, up=config.mlp_width),
+    }
+
+
+_FAMILIES = {"llama": _llama_weights, "mistral": _llama_weights, "phi3": _phi3_weights}
+
+
+def read_config(checkpoint: Checkpoint) -> DecoderConfig:
+    config = checkpoint.config(list(_FAMILIES), "a language model")
+    if config.hidden_act not in ("silu", "swish"):
+        raise InputError(f"hidden_act {config.hidden_act!r} is not supported. Supported: silu.")
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    is_llama = config.model_type == "llama"
+    ends = (config.eos_token_id, checkpoint.read_json("generation_config.json").get("eos_token_id"))
+    return DecoderConfig(
+        vocabulary=config.vocab_size,
+        width=config.hidden_size,
+        mlp_width=config.intermediate_size,
+        num_layers=config.num_hidden_layers,
+        num_heads=config.num_attention_heads,
+        num_kv_heads=config.num_key_value_heads,
+        head_dim=head_dim,
+        context=config.max_position_embeddings,
+        window=None if is_llama else config.sliding_window,
+        rope=Rope.from_config(config.rope_parameters, head_dim, config.max_position_embeddings),
+        norm_epsilon=config.rms_norm_eps,
+        attention_bias=is_llama and config.attention_bias,
+        mlp_bias=is_llama and config.mlp_bias,
+        tied_head=config.tie_word_embeddings,
+        end_tokens=tuple(sorted({int(t) for ids in ends if ids is not None for t in np.ravel(ids)})),
+    )
+
+
+def load_decoder(checkpoint: Checkpoint, dtype: DTypeLike | None = None) -> Decoder:
+    config, dtype = read_config(checkpoint), resolve_dtype(dtype)
+    tensors = weights.list_tensors(checkpoint.weight_files())
+    if "lm_head.weight" in tensors:  # a stored head is used whatever the config says
+        config = dataclasses.replace(config, tied_head=False)
+    table = _FAMILIES[checkpoint.read_json("config.json")["model_type"]](config)
+    return weights.fill(Decoder(config), tensors, table, dtype, unused=r"rotary_emb\.inv_freq$")
+
+
+def load_model(
+    name_or_folder: str | Path, dtype: DTypeLike | None = None, *, revision: str | None = None
+) -> Decoder:
+    """Loads a language model from the Hugging Face hub or from a local folder.
+
+    `dtype` is float32 or bfloat16: by default bfloat16 on accelerators and float32 on a CPU.
+    """
+    return load_decoder(Checkpoint.open(name_or_folder, revision), dtype)

@@ -1,0 +1,76 @@
+"""Rotary position embeddings."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxsep.errors import InputError
+
+Rotation = tuple[Float[Array, "*batch 1 half"], Float[Array, "*batch 1 half"]]  # cosine, sine
+
+
+@dataclasses.dataclass(frozen=True)
+class Rope:
+    """A sequence that will grow beyond `long_after` tokens turns at the long frequencies."""
+
+    frequencies: tuple[float, ...]
+    long_frequencies: tuple[float, ...]
+    long_after: int
+    amplitude: float = 1.0
+
+    @classmethod
+    def from_config(cls, parameters: dict[str, Any], head_dim: int, context: int) -> "Rope":
+        width = int(head_dim * parameters.get("partial_rotary_factor", 1.0))
+        base = parameters["rope_theta"] ** -(np.arange(0, width, 2) / width)
+        original = parameters.get("original_max_position_embeddings", context)
+        match parameters["rope_type"]:
+            case "default":
+                scaled = base
+            case "linear":
+                scaled = base / parameters["factor"]
+            case "llama3":
+                low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
+                kept = np.clip((original * base / (2 * np.pi) - low) / (high - low), 0, 1)
+                scaled = base * (kept + (1 - kept) / parameters["factor"])
+            case "longrope":
+                factor = max(parameters.get("factor") or context / original, 1)
+                amplitude = math.sqrt(1 + math.log(factor) / math.log(original))
+                return cls(
+                    tuple((base / parameters["short_factor"]).tolist()),
+                    tuple((base / parameters["long_factor"]).tolist()),
+                    original,
+                    parameters.get("attention_factor") or amplitude,
+                )
+            case other:
+                raise InputError(
+                    f"rope_type {other!r} is not supported. "
+                    "Supported: default, linear, llama3, longrope."
+                )
+        return cls(tuple(scaled.tolist()), tuple(scaled.tolist()), context)
+
+    def rotation(
+        self, positions: Int[Array, "*batch"], final_lengths: Int[ArrayLike, "*#batch"]
+    ) -> Rotation:
+        shape = (*positions.shape, len(self.frequencies))
+        short, long = (
+            jnp.broadcast_to(jnp.array(frequencies, jnp.float32), shape)
+            for frequencies in (self.frequencies, self.long_frequencies)
+        )
+        is_long = jnp.broadcast_to(final_lengths, positions.shape)[..., None] > self.long_after
+        angles = positions[..., None].astype(jnp.float32) * jnp.where(is_long, long, short)
+        angles = angles[..., None, :]
+        return jnp.cos(angles) * self.amplitude, jnp.sin(angles) * self.amplitude
+
+
+def rotate(
+    x: Float[Array, "*batch heads d"], rotation: Rotation
+) -> Float[Array, "*batch heads d"]:
+    cosine, sine = rotation
+    half = cosine.shape[-1]
+    first, second, rest = jnp.split(x.astype(jnp.float32), [half, 2 * half], axis=-1)
+    turned = [first * cosine - second * sine, second * cosine + first * sine, rest]
+    return jnp.concatenate(turned, axis=-1).astype(x.dtype)

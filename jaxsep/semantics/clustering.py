@@ -1,0 +1,84 @@
+"""Greedy clustering by two-way entailment, with pairs batched across questions.
+
+An answer joins the first cluster whose first member it is equivalent to. So the first answer left
+founds a cluster, and every other answer left must be compared with it: those comparisons run side
+by side, and no other is ever made.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+from jaxsep.semantics.entailment import Judge, Pair
+
+Item = TypeVar("Item")
+_Rounds = Generator[list[Pair], list[bool], list[int]]
+
+
+def cluster(
+    judge: Judge, questions: Iterable[tuple[Item, str, Sequence[str]]]
+) -> Iterator[tuple[Item, list[int]]]:
+    """Takes (item, question, answers) and yields (item, cluster ids) as each question finishes.
+
+    Questions are read only as fast as the judge needs them, so the input can be a stream.
+    """
+    unread, in_progress = iter(questions), 0
+    while True:
+        if (judge.wants_more or not in_progress) and (entry := next(unread, None)):
+            item, question, answers = entry
+            in_progress += 1
+            ready = [_Question(item, _rounds(question, answers))]
+        elif in_progress:
+            ready = [owner for (owner, at), verdict in judge.decide() if owner.record(at, verdict)]
+        else:
+            return
+        for owner in ready:
+            if (ids := owner.advance(judge)) is not None:
+                in_progress -= 1
+                yield owner.item, ids
+
+
+def _rounds(question: str, answers: Sequence[str]) -> _Rounds:
+    """Yields the pairs that the greedy rule needs next, and is sent their verdicts."""
+
+    def entailed(pairs: dict[str, Pair]) -> Generator[list[Pair], list[bool], dict[str, Pair]]:
+        asked = [(f"{question} {first}", f"{question} {second}") for first, second in pairs.values()]
+        verdicts = (yield asked) if asked else []
+        return {answer: pairs[answer] for answer, yes in zip(pairs, verdicts, strict=True) if yes}
+
+    left = list(dict.fromkeys(answers))
+    ids: dict[str, int] = {}
+    while left:
+        founder, *others = left
+        # A shorter answer seldom entails a longer one, and a "no" saves the other direction.
+        shorter_first = {a: (a, founder) if len(a) < len(founder) else (founder, a) for a in others}
+        one_way = yield from entailed(shorter_first)
+        both_ways = yield from entailed({a: (pair[1], pair[0]) for a, pair in one_way.items()})
+        ids |= dict.fromkeys([founder, *both_ways], max(ids.values(), default=-1) + 1)
+        left = [answer for answer in others if answer not in both_ways]
+    return [ids[answer] for answer in answers]
+
+
+class _Question(Generic[Item]):
+    """A question between rounds, gathering the verdicts on its pairs."""
+
+    def __init__(self, item: Item, rounds: _Rounds):
+        self.item, self.rounds = item, rounds
+        self.verdicts: list[bool] = []
+        self.missing = 0
+
+    def record(self, index: int, verdict: bool) -> bool:
+        """Whether that completes the round."""
+        self.verdicts[index] = verdict
+        self.missing -= 1
+        return self.missing == 0
+
+    def advance(self, judge: Judge) -> list[int] | None:
+        """Submits the next round, or returns the cluster ids if there is none."""
+        try:
+            pairs = self.rounds.send(self.verdicts) if self.verdicts else next(self.rounds)
+        except StopIteration as done:
+            return done.value
+        self.verdicts, self.missing = [False] * len(pairs), len(pairs)
+        for index, pair in enumerate(pairs):
+            judge.submit((self, index), pair)
+        return None

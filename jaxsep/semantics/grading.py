@@ -1,0 +1,28 @@
+"""Whether a short answer is correct: SQuAD's token F1 against the references."""
+
+import collections
+import re
+import string
+from collections.abc import Sequence
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def words(text: str) -> list[str]:
+    """Lower case, without ASCII punctuation or English articles."""
+    return re.sub(r"\b(?:a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def token_f1(answer: str, reference: str) -> float:
+    given, wanted = words(answer), words(reference)
+    if not wanted:  # "A" or "?" has no words left, and must not match every other such answer
+        return float(answer.casefold().rstrip(".") == reference.casefold().rstrip(".") and bool(answer))
+    overlap = (collections.Counter(given) & collections.Counter(wanted)).total()
+    return 2 * overlap / (len(given) + len(wanted))
+
+
+def is_correct(answer: str, references: Sequence[str]) -> bool | None:
+    """None without references."""
+    if not references:
+        return None
+    return any(token_f1(answer, reference) >= 0.5 for reference in references)
