@@ -12,6 +12,11 @@ class Question:
     answers: tuple[str, ...] = ()
     context: str | None = None
 
+    @property
+    def passage(self) -> str | None:
+        """A short name for the context."""
+        return digest(one_line(self.context)).hex()[:16] if self.context else None
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:

@@ -90,8 +90,12 @@ def _questions(path: Path, rows: _Numbered) -> Iterator[Question]:
         if not (question := _text(row.get("question"), "question", where)):
             raise InputError(f"{where}: no question. The line's fields are {list(row)[:10]}.")
         context = _text(row.get("context"), "context", where) or None
-        given = row.get("answers") if row.get("answers") not in (None, "", []) else row.get("answer")
-        answers = [_text(a, "answer", where) for a in (given if isinstance(given, list) else [given])]
+        given = (
+            row.get("answers") if row.get("answers") not in (None, "", []) else row.get("answer")
+        )
+        answers = [
+            _text(a, "answer", where) for a in (given if isinstance(given, list) else [given])
+        ]
         if not (name := _text(row.get("id"), "id", where)):
             name = digest(question, context).hex()[:12]
             repeats[name] += 1

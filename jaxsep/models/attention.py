@@ -1,17 +1,17 @@
 """Causal grouped-query attention over whole prompts, which may follow a shared prefix."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxsep.models.layers import product
 
 # Longer prompts attend a block of queries at a time, so that memory is linear in their length.
 _QUERY_BLOCK = 512
+_UNSEEN = 2**30  # a position in the future of every token
 
 
 class KeyValue(NamedTuple):
@@ -34,22 +34,34 @@ class Attention(Protocol):
         """The mixed values, and what to keep of the keys and values."""
 
 
-def within_reach(
-    query_positions: Int[Array, "..."], key_positions: Int[Array, "..."], window: int | None
-) -> Bool[Array, "..."]:
-    distance = query_positions - key_positions
-    return (distance >= 0) if window is None else (distance >= 0) & (distance < window)
+def attend_after_prefix(
+    queries: Float[Array, "B kv group d"],
+    positions: Int[Array, " B"],
+    prefix: KeyValue,
+    prefix_length: Int[Array, ""],
+    own: KeyValue,
+    own_positions: Int[Array, "#B T"],
+    window: int | None,
+) -> Float[Array, "B kv group d"]:
+    """One token a row attends to a prefix [P, kv, d] and to its row's own tokens [B, T, kv, d]."""
 
+    def visible(scores: Float[Array, "B kv group K"], at: Int[Array, "#B K"]) -> Array:
+        distance = (positions[:, None] - at)[:, None, None]
+        return jnp.where((distance >= 0) & (distance < (window or _UNSEEN)), scores, -1e30)
 
-def joint_softmax(
-    parts: Sequence[tuple[Float[Array, "*batch _"], Bool[Array, "*#batch _"]]], dtype: jnp.dtype
-) -> list[Float[Array, "*batch _"]]:
-    """One softmax over the last axes of several (scores, visible) parts, never joined in memory."""
-    masked = [jnp.where(visible, scores, -1e30) for scores, visible in parts]
-    peak = jnp.stack([part.max(-1, keepdims=True, initial=-1e30) for part in masked]).max(0)
-    weights = [jnp.exp(part - peak) for part in masked]
-    total = sum(part.sum(-1, keepdims=True) for part in weights)
-    return [(part / total).astype(dtype) for part in weights]
+    prefix_positions = jnp.arange(len(prefix.keys))[None]
+    prefix_positions = jnp.where(prefix_positions < prefix_length, prefix_positions, _UNSEEN)
+    scores = [
+        visible(product("bhgd,phd->bhgp", queries, prefix.keys, jnp.float32), prefix_positions),
+        visible(product("bhgd,bthd->bhgt", queries, own.keys, jnp.float32), own_positions),
+    ]
+    # One softmax over both parts, which are never joined in memory.
+    peak = jnp.maximum(*(part.max(-1, keepdims=True, initial=-1e30) for part in scores))
+    on_prefix, on_own = (jnp.exp(part - peak) for part in scores)
+    total = on_prefix.sum(-1, keepdims=True) + on_own.sum(-1, keepdims=True)
+    mixed = product("bhgp,phd->bhgd", on_prefix.astype(queries.dtype), prefix.values, jnp.float32)
+    mixed += product("bhgt,bthd->bhgd", on_own.astype(queries.dtype), own.values, jnp.float32)
+    return (mixed / total).astype(queries.dtype)
 
 
 @jax.tree_util.register_dataclass
@@ -70,22 +82,13 @@ class PromptAttention:
     ) -> tuple[Float[Array, "B T kv group d"], KeyValue]:
         """`cache` is the prefix, [P, kv, d]."""
         prefix = cache or KeyValue(new.keys[0, :0], new.values[0, :0])
-        prefix_positions = jnp.arange(len(prefix.keys))[None]
 
         def attend(token: tuple[Array, Array, Array]) -> Float[Array, "B kv group d"]:
             query, position, segment = token
-            sees_prefix = within_reach(position[:, None], prefix_positions, window)
-            sees_prefix &= prefix_positions < self.prefix_length
-            sees_own = within_reach(position[:, None], self.positions, window)
-            sees_own &= segment[:, None] == self.segments
-            to_prefix = product("bhgd,phd->bhgp", query, prefix.keys, jnp.float32)
-            to_own = product("bhgd,bthd->bhgt", query, new.keys, jnp.float32)
-            on_prefix, on_own = joint_softmax(
-                [(to_prefix, sees_prefix[:, None, None]), (to_own, sees_own[:, None, None])],
-                query.dtype,
+            own_positions = jnp.where(segment[:, None] == self.segments, self.positions, _UNSEEN)
+            return attend_after_prefix(
+                query, position, prefix, self.prefix_length, new, own_positions, window
             )
-            from_prefix = product("bhgp,phd->bhgd", on_prefix, prefix.values)
-            return from_prefix + product("bhgt,bthd->bhgd", on_own, new.values)
 
         by_token = (queries.swapaxes(0, 1), self.positions.T, self.segments.T)
         return jax.lax.map(attend, by_token, batch_size=_QUERY_BLOCK).swapaxes(0, 1), new

@@ -137,7 +137,9 @@ class Layer(nnx.Module):
     def _mix(
         self, scores: Float[Array, "H B I L"], values: Float[Array, "B L H d"], packed: Packed
     ) -> Float[Array, "B I H d"]:
-        scores = jnp.where(packed.real[None, :, None], scores / (3 * values.shape[-1]) ** 0.5, -1e30)
+        scores = jnp.where(
+            packed.real[None, :, None], scores / (3 * values.shape[-1]) ** 0.5, -1e30
+        )
         return product("hbij,bjhd->bihd", jax.nn.softmax(scores).astype(values.dtype), values)
 
     def _finish(self, x: Float[Array, "T D"], mixed: Float[Array, "T D"]) -> Float[Array, "T D"]:

@@ -74,7 +74,9 @@ def read_config(checkpoint: Checkpoint) -> DecoderConfig:
         attention_bias=is_llama and config.attention_bias,
         mlp_bias=is_llama and config.mlp_bias,
         tied_head=config.tie_word_embeddings,
-        end_tokens=tuple(sorted({int(t) for ids in ends if ids is not None for t in np.ravel(ids)})),
+        end_tokens=tuple(
+            sorted({int(t) for ids in ends if ids is not None for t in np.ravel(ids)})
+        ),
     )
 
 

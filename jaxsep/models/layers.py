@@ -50,8 +50,24 @@ class Linear(nnx.Module):
         self.bias = weight(outputs, axes=axes[:1]) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        y = product("...i,oi->...o", x, self.weight[...])
+        rows = x.reshape(-1, x.shape[-1])
+        on_cpu = _weight_first if len(rows) <= 256 else _rows_first
+        y = jax.lax.platform_dependent(rows, self.weight[...], cpu=on_cpu, default=_rows_first)
+        y = y.reshape(*x.shape[:-1], -1)
         return y if self.bias is None else y + broadcast_last(self.bias[...], y)
+
+
+def _rows_first(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
+    return product("ri,oi->ro", x, w)
+
+
+def _weight_first(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
+    """A CPU repacks a product's right side on every call, so with few rows they should be it.
+
+    The barriers keep the compiler from swapping the sides back.
+    """
+    barrier = jax.lax.optimization_barrier
+    return barrier(product("oi,ir->or", w, barrier(x.T))).T
 
 
 class RMSNorm(nnx.Module):

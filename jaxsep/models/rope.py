@@ -66,9 +66,7 @@ class Rope:
         return jnp.cos(angles) * self.amplitude, jnp.sin(angles) * self.amplitude
 
 
-def rotate(
-    x: Float[Array, "*batch heads d"], rotation: Rotation
-) -> Float[Array, "*batch heads d"]:
+def rotate(x: Float[Array, "*batch heads d"], rotation: Rotation) -> Float[Array, "*batch heads d"]:
     cosine, sine = rotation
     half = cosine.shape[-1]
     first, second, rest = jnp.split(x.astype(jnp.float32), [half, 2 * half], axis=-1)

@@ -46,7 +46,7 @@ class Capacity:
         return cls(
             width=width,
             slots=slots,
-            pool=pool_size(width, decoding),
+            pool=slots * prompt_tokens + pool_size(width, decoding),
             prefix_tokens=prefix_tokens,
             prompt_tokens=prompt_tokens,
             pack_rows=pack_rows,

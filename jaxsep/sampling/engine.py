@@ -77,16 +77,24 @@ class _Scheduler:
         prefix.pack.final_lengths[:] = len(first) + decoding.max_new_tokens
         prefix.pack.attention.positions[0] = np.arange(capacity.pack_tokens)
         reading = programs.read(model, prefix.pack, programs.no_prefix(model, capacity), decoding)
-        self.state = programs.start(model, prefix, reading, stop, decoding, capacity)
+        self.state = programs.start(
+            model, prefix, np.int32(shared), reading, stop, decoding, capacity
+        )
 
     def run(self) -> Iterator[tuple[int, Samples]]:
         capacity, waiting = self.capacity, 0
         while self.pending or self.occupants:
             free = [slot for slot in range(capacity.slots) if slot not in self.occupants]
             worth_a_pack = min(len(self.pending), -(-capacity.pack_prompts * 2 // 3))
-            if self.pending and len(free) >= worth_a_pack and waiting < capacity.width * capacity.steps:
+            if (
+                self.pending
+                and len(free) >= worth_a_pack
+                and waiting < capacity.width * capacity.steps
+            ):
                 admission = self._next_admission(free)
-                reading = programs.read(self.model, admission.pack, self.state.prefix, self.decoding)
+                reading = programs.read(
+                    self.model, admission.pack, self.state.prefix, self.decoding
+                )
                 self.state, status = programs.admit(
                     self.state, admission, reading, self.stop, self.decoding
                 )
@@ -135,7 +143,10 @@ class _Scheduler:
             padded = np.resize(np.int32(slots), size)
             batch = jax.device_get(programs.collect(self.state.questions, padded))
             for place, slot in enumerate(slots):
-                yield self.occupants.pop(slot), jax.tree.map(lambda x, at=place: x[at].copy(), batch)
+                yield (
+                    self.occupants.pop(slot),
+                    jax.tree.map(lambda x, at=place: x[at].copy(), batch),
+                )
 
 
 def _empty_admission(capacity: Capacity, prefix_length: int) -> programs.Admission:

@@ -48,17 +48,17 @@ def begin(
     reading: Reading,
     keys: PRNGKeyArray,
     tickets: Int[Array, " Q"],
+    entries: Int[Array, "Q S"],
     stop: StopTable,
     decoding: Decoding,
 ) -> Questions:
-    """The slots of freshly read prompts."""
+    """The slots of freshly read prompts, whose keys and values the caller puts at `entries`."""
     blank, count = Answers.blank(decoding, keys), len(keys)
     own_row = jnp.broadcast_to(jnp.arange(count)[:, None], blank.drawn.shape)
     return Questions(
         tickets=tickets,
-        starts=jnp.full(count, pack.attention.prefix_length),
-        ends=pack.attention.prefix_length + pack.lengths,
-        prompts=jax.tree.map(lambda x: x[pack.cells].swapaxes(1, 2), reading.kept),
+        prompt_lengths=pack.lengths,
+        prompt_entries=entries,
         answers=blank.extend(reading.candidates, own_row, blank.growing, stop),
         fed=blank.drawn,
         entries=blank.tokens,

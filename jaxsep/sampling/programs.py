@@ -47,6 +47,7 @@ def no_prefix(model: Decoder, capacity: Capacity) -> list[KeyValue]:
 def start(
     model: Decoder,
     prefix: Admission,
+    prefix_length: Int[Array, ""],
     reading: prefill.Reading,
     stop: StopTable,
     decoding: Decoding,
@@ -55,22 +56,34 @@ def start(
     """A state that holds the prefix just read, and no question."""
     shapes = jax.eval_shape(lambda: _begin(prefix, reading, stop, decoding))
     return State(
-        jax.tree.map(lambda x: x[: capacity.prefix_tokens], reading.kept),
         jax.tree.map(lambda x: jnp.zeros((capacity.slots, *x.shape[1:]), x.dtype), shapes),
+        prefix_length,
+        jax.tree.map(lambda x: x[: capacity.prefix_tokens], reading.kept),
         empty_cache(model, capacity.pool),
     )
 
 
 @functools.partial(jax.jit, static_argnames="decoding", donate_argnames="state")
 def admit(
-    state: State, admission: Admission, reading: prefill.Reading, stop: StopTable, decoding: Decoding
+    state: State,
+    admission: Admission,
+    reading: prefill.Reading,
+    stop: StopTable,
+    decoding: Decoding,
 ) -> tuple[State, Status]:
-    questions = jax.tree.map(
-        lambda old, new: old.at[admission.slots].set(new, mode="drop"),
-        state.questions,
-        _begin(admission, reading, stop, decoding),
+    fresh = _begin(admission, reading, stop, decoding)
+    used = admission.slots < len(state.questions.tickets)
+    entries = jnp.where(used[:, None], fresh.prompt_entries, len(state.pool[0].keys))
+    state = state._replace(
+        questions=jax.tree.map(
+            lambda old, new: old.at[admission.slots].set(new, mode="drop"), state.questions, fresh
+        ),
+        pool=jax.tree.map(
+            lambda old, new: old.at[entries].set(new[admission.pack.cells], mode="drop"),
+            state.pool,
+            reading.kept,
+        ),
     )
-    state = state._replace(questions=questions)
     return state, Status.of(state)
 
 
@@ -91,4 +104,6 @@ def _begin(
     admission: Admission, reading: prefill.Reading, stop: StopTable, decoding: Decoding
 ) -> Questions:
     keys = jax.random.wrap_key_data(admission.seeds, impl="threefry2x32")
-    return prefill.begin(admission.pack, reading, keys, admission.tickets, stop, decoding)
+    size = admission.pack.cells.shape[1]
+    entries = admission.slots[:, None] * size + jnp.arange(size)[None]
+    return prefill.begin(admission.pack, reading, keys, admission.tickets, entries, stop, decoding)

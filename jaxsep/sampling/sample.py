@@ -51,7 +51,9 @@ def sample(
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     if key.shape not in ((), (len(tokens),)):
-        raise InputError(f"Expected one key, or one for each of {len(tokens)} prompts; got {key.shape}.")
+        raise InputError(
+            f"Expected one key, or one for each of {len(tokens)} prompts; got {key.shape}."
+        )
     keys = key if key.shape else jax.random.split(key, len(tokens))
     return _sample(model, keys, tokens, real, stop or end_token_table(model.config), decoding)
 
@@ -76,14 +78,15 @@ def _sample(
     )
     no_prefix = empty_cache(model, 0)
     reading = prefill.read(model, pack, no_prefix, decoding)
-    questions = prefill.begin(pack, reading, keys, jnp.arange(count), stop, decoding)
+    questions = prefill.begin(pack, reading, keys, jnp.arange(count), pack.cells, stop, decoding)
     width = min(count * decoding.num_answers, capacity.full_width())
     # These answers all start together, so all of them may be near the token limit together.
-    pool = empty_cache(model, width * (decoding.max_new_tokens + 1))
+    room = empty_cache(model, width * (decoding.max_new_tokens + 1))
+    pool = jax.tree.map(lambda *parts: jnp.concatenate(parts), reading.kept, room)
     state = jax.lax.while_loop(
         lambda state: state.questions.unfinished.any(),
         lambda state: step(model, state, stop, decoding, width),
-        State(no_prefix, questions, pool),
+        State(questions, jnp.int32(0), no_prefix, pool),
     )
     samples = state.questions.samples()
     slt = samples.slt.reshape(count, decoding.num_answers, -1, model.config.width)

@@ -131,9 +131,8 @@ class Questions(NamedTuple):
     """One slot a question. A prompt is held once, for all of its answers."""
 
     tickets: Int[Array, " Q"]  # the order of admission, distinct among unfinished questions
-    starts: Int[Array, " Q"]  # the length of the shared prefix
-    ends: Int[Array, " Q"]  # the length of the whole prompt
-    prompts: list[KeyValue]  # [Q, kv, prompt tokens after the prefix, d] for each layer
+    prompt_lengths: Int[Array, " Q"]  # after the shared prefix
+    prompt_entries: Int[Array, "Q S"]  # where in the pool their keys and values are
     answers: Answers
     fed: Int[Array, "Q N"]  # how many of an answer's tokens have their keys and values in the pool
     entries: Int[Array, "Q N T"]  # where in the pool those are
@@ -167,9 +166,10 @@ class Questions(NamedTuple):
 
 
 class State(NamedTuple):
-    prefix: list[KeyValue]  # [prefix tokens, kv, d] for each layer: one copy for all questions
     questions: Questions
-    pool: list[KeyValue]  # [entries, kv, d] for each layer: the answers' tokens, in no order
+    prefix_length: Int[Array, ""]
+    prefix: list[KeyValue]  # for each layer
+    pool: list[KeyValue]
 
 
 def at_column(x: Array, columns: Int[Array, "Q N"]) -> Array:

@@ -44,31 +44,24 @@ class Queue(NamedTuple):
 def step(model: Decoder, state: State, stop: StopTable, decoding: Decoding, width: int) -> State:
     """Feeds the first `width` tokens of the queue, and draws the next token of their answers."""
     questions, answers = state.questions, state.questions.answers
-    pool_size = len(state.pool[0].keys)
+    pool_size, reserved = len(state.pool[0].keys), questions.prompt_entries.size
     waiting, queue = questions.unfinished, Queue.of(questions)
     # If the pool is about to overflow, the back of the queue lets go of it. Those answers keep
     # their tokens and feed them again later, so the result is the same.
-    evicted = queue.held > pool_size - width
+    evicted = queue.held > pool_size - reserved - width
     served = waiting & ~evicted & (queue.places < width)
     fed = jnp.where(waiting & ~evicted, questions.fed, 0)
     rows = jnp.where(served, queue.places, 0)
     slots, numbers = _answers_of_rows(served, rows, width)
 
-    new_entries = _free_entries(questions.entries, fed, pool_size, width)
+    new_entries = _free_entries(questions.entries, fed, pool_size, reserved, width)
     feeding = served[..., None] & jax.nn.one_hot(fed, decoding.max_new_tokens, dtype=bool)
     entries = jnp.where(feeding, new_entries[rows][..., None], questions.entries)
-    tokens, ends = at_column(answers.tokens, fed), questions.ends[slots]
-    attention = StepAttention(
-        positions=ends + fed[slots, numbers],
-        starts=questions.starts[slots],
-        ends=ends,
-        slots=slots,
-        answers=numbers,
-        rows=rows,
-        entries=entries[slots, numbers],
-        new_entries=new_entries,
-    )
-    caches = list(map(LayerCache, state.prefix, questions.prompts, state.pool))
+    tokens, lengths = at_column(answers.tokens, fed), questions.prompt_lengths[slots]
+    history = jax.vmap(_join)(questions.prompt_entries[slots], lengths, entries[slots, numbers])
+    ends = state.prefix_length + lengths
+    attention = StepAttention(ends + fed[slots, numbers], state.prefix_length, history, new_entries)
+    caches = list(map(LayerCache, state.prefix, state.pool))
     tracked = (slice(None), slice(decoding.tracked))
     result = model(
         tokens[slots, numbers],
@@ -81,7 +74,9 @@ def step(model: Decoder, state: State, stop: StopTable, decoding: Decoding, widt
 
     fed = jnp.where(served, fed + 1, fed)
     candidates = decoding.choice.candidates(model.logits(result.final))
-    answers = answers.extend(candidates, rows, served & answers.growing & (fed == answers.drawn), stop)
+    answers = answers.extend(
+        candidates, rows, served & answers.growing & (fed == answers.drawn), stop
+    )
     # The latest token with ink is nearly always the answer's last. When it turns out to have begun
     # a stop string instead, the answer steps back to feed its true last token again.
     has_ink = (served & (stop.ink[tokens] > 0))[tracked]
@@ -92,7 +87,13 @@ def step(model: Decoder, state: State, stop: StopTable, decoding: Decoding, widt
         slt=jnp.where(has_ink[..., None, None, None], result.states, questions.slt),
         slt_lengths=jnp.where(has_ink, fed[tracked], questions.slt_lengths),
     )
-    return State(state.prefix, questions, result.kept)
+    return state._replace(questions=questions, pool=result.kept)
+
+
+def _join(
+    prompt: Int[Array, " S"], length: Int[Array, ""], answer: Int[Array, " T"]
+) -> Int[Array, " S+T"]:
+    return jax.lax.dynamic_update_slice(jnp.pad(prompt, (0, len(answer))), answer, (length,))
 
 
 def _answers_of_rows(
@@ -105,8 +106,8 @@ def _answers_of_rows(
 
 
 def _free_entries(
-    entries: Int[Array, "Q N T"], fed: Int[Array, "Q N"], pool_size: int, count: int
+    entries: Int[Array, "Q N T"], fed: Int[Array, "Q N"], pool_size: int, reserved: int, count: int
 ) -> Int[Array, " count"]:
     in_use = jnp.arange(entries.shape[-1])[None, None] < fed[..., None]
-    free = jnp.ones(pool_size, bool).at[jnp.where(in_use, entries, pool_size)].set(False, mode="drop")
+    free = (jnp.arange(pool_size) >= reserved).at[jnp.where(in_use, entries, 0)].set(False)
     return jnp.flatnonzero(free, size=count)

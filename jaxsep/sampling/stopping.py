@@ -25,7 +25,10 @@ class StopTable(NamedTuple):
     ink: Int[Array, " V"]
 
     def answer_lengths(
-        self, tokens: Int[Array, "*batch T"], drawn: Int[Array, "*batch"], states: Int[Array, "*batch"]
+        self,
+        tokens: Int[Array, "*batch T"],
+        drawn: Int[Array, "*batch"],
+        states: Int[Array, "*batch"],
     ) -> Int[Array, "*batch"]:
         """How many tokens there are up to the last that holds any of the answer's text."""
         columns = jnp.broadcast_to(jnp.arange(tokens.shape[-1]), tokens.shape)

@@ -41,7 +41,9 @@ def _rounds(question: str, answers: Sequence[str]) -> _Rounds:
     """Yields the pairs that the greedy rule needs next, and is sent their verdicts."""
 
     def entailed(pairs: dict[str, Pair]) -> Generator[list[Pair], list[bool], dict[str, Pair]]:
-        asked = [(f"{question} {first}", f"{question} {second}") for first, second in pairs.values()]
+        asked = [
+            (f"{question} {first}", f"{question} {second}") for first, second in pairs.values()
+        ]
         verdicts = (yield asked) if asked else []
         return {answer: pairs[answer] for answer, yes in zip(pairs, verdicts, strict=True) if yes}
 

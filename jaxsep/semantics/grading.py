@@ -16,7 +16,9 @@ def words(text: str) -> list[str]:
 def token_f1(answer: str, reference: str) -> float:
     given, wanted = words(answer), words(reference)
     if not wanted:  # "A" or "?" has no words left, and must not match every other such answer
-        return float(answer.casefold().rstrip(".") == reference.casefold().rstrip(".") and bool(answer))
+        return float(
+            answer.casefold().rstrip(".") == reference.casefold().rstrip(".") and bool(answer)
+        )
     overlap = (collections.Counter(given) & collections.Counter(wanted)).total()
     return 2 * overlap / (len(given) + len(wanted))
 

@@ -1,0 +1,5 @@
+"""`python -m jaxsep`."""
+
+from jaxsep.cli.main import main
+
+main()

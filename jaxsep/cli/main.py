@@ -1,0 +1,67 @@
+"""Picks the command, parses its flags, and turns errors into one line."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from absl import flags
+
+import jaxsep
+from jaxsep.cli import export, label, process, questions, report, run, train
+from jaxsep.errors import InputError
+
+_COMMANDS = {m.__name__.split(".")[-1]: m for m in (run, label, train, report, export, questions)}
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in _HELP:
+        return print(_overview())
+    if name == "--version":
+        return print(jaxsep.__version__)
+    if (command := _COMMANDS.get(name)) is None:
+        _fail(f"There is no command {name!r}. The commands are {', '.join(_COMMANDS)}.", 2)
+    values = flags.FlagValues()
+    command.define_flags(values)
+    if _HELP & set(arguments):
+        return print(_command_help(name, command, values))
+    try:
+        if extra := values([name, *arguments])[1:]:
+            raise flags.Error(f"Expected only flags; got {extra[0]!r}")
+    except flags.Error as error:
+        _fail(f"{str(error).rstrip('.')}. See `jaxsep {name} --help`.", 2)
+    try:
+        process.set_up()
+        command.main(values)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except (InputError, OSError) as error:
+        _fail(str(error), 1)
+    except KeyboardInterrupt:
+        _fail("Interrupted. The same command goes on from here.", 128 + signal.SIGINT)
+
+
+def _overview() -> str:
+    lines = [f"  {name:<10} {str(m.__doc__).splitlines()[0]}" for name, m in _COMMANDS.items()]
+    usage = "Usage: jaxsep COMMAND [flags]. `jaxsep COMMAND --help` lists a command's flags."
+    return "\n".join([str(jaxsep.__doc__), "", usage, "", *lines])
+
+
+def _command_help(name: str, command: ModuleType, values: flags.FlagValues) -> str:
+    lines = [f"Usage: jaxsep {name} [flags]", "", str(command.__doc__).strip(), ""]
+    for flag in (values[key] for key in values):
+        default = "" if flag.default is None or flag.boolean else f"={flag.default_unparsed}"
+        lines += [f"  --{flag.name}{default}"]
+        lines += [flags.text_wrap(flag.help, 88, " " * 6)]
+    return "\n".join([*lines, "  --flagfile", "      A file of flags, one a line."])
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    printable = "".join(c if c.isprintable() else " " for c in message)
+    print(f"jaxsep: {' '.join(printable.split())}", file=sys.stderr)
+    sys.exit(status)

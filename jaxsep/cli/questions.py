@@ -1,0 +1,18 @@
+"""Print question files as jaxsep reads them, without loading a model."""
+
+import dataclasses
+
+from absl import flags
+
+from jaxsep.cli.flags import define_data
+from jaxsep.cli.process import print_records
+from jaxsep.data.readers import read_tasks
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_data(values, None)
+
+
+def main(values: flags.FlagValues) -> None:
+    tasks = read_tasks(values.data)
+    print_records(dataclasses.asdict(question) for task in tasks for question in task.questions)

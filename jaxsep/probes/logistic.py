@@ -1,0 +1,148 @@
+"""L2-regularised logistic regression, run to convergence by `optax.lbfgs`.
+
+Hidden states are so badly conditioned that plain L-BFGS needs thousands of steps. Here it restarts
+every few steps in coordinates that whiten the current Hessian, and needs a few dozen.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxsep.errors import InputError
+
+_STEPS_A_ROUND, _MAX_ROUNDS = 12, 40
+_TOLERANCE = 1e-3  # of the gradient's norm in whitened coordinates: the distance to the optimum
+
+
+class LogisticProbe(NamedTuple):
+    """sigmoid((features - center) · weights + bias). Centring keeps float32 accurate."""
+
+    center: Float[Array, " D"]
+    weights: Float[Array, " D"]
+    bias: Float[Array, ""]
+    converged: Bool[Array, ""]
+
+    def logits(self, features: Float[ArrayLike, "*rows D"]) -> Float[Array, "*rows"]:
+        return _logits(self, jnp.asarray(features, jnp.float32))
+
+    def predict_proba(self, features: Float[ArrayLike, "*rows D"]) -> Float[Array, "*rows"]:
+        """The probability of label 1."""
+        return jax.nn.sigmoid(self.logits(features))
+
+
+def fit_logistic(
+    features: Float[ArrayLike, "rows D"],
+    labels: Float[ArrayLike, " rows"],
+    weights: Float[ArrayLike, " rows"] | None = None,
+) -> LogisticProbe:
+    """Minimises Σ weight · log-loss + ½‖w‖², as scikit-learn does with C = 1.
+
+    The intercept is not penalised and features are not scaled. Labels may be soft, and a row of
+    weight 0 is left out.
+
+    >>> probe = fit_logistic([[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1])
+    >>> round(float(probe.predict_proba([[1.0]])[0]), 2)
+    0.73
+    """
+    x, y = jnp.asarray(features, jnp.float32), jnp.asarray(labels, jnp.float32)
+    w = jnp.ones_like(y) if weights is None else jnp.asarray(weights, jnp.float32)
+    if x.ndim != 2 or x.size == 0 or not y.shape == w.shape == x.shape[:1]:
+        raise InputError(
+            f"Expected features [rows, D] with a label and weight a row; "
+            f"got {x.shape}, {y.shape} and {w.shape}."
+        )
+    return _fit(x, y, w)
+
+
+@jax.jit
+def _logits(probe: LogisticProbe, features: Float[Array, "*rows D"]) -> Float[Array, "*rows"]:
+    centred = features - jnp.broadcast_to(probe.center, features.shape)
+    return jnp.dot(centred, probe.weights, precision="highest") + probe.bias
+
+
+@jax.jit
+def _fit(
+    features: Float[Array, "rows D"], labels: Float[Array, " rows"], weights: Float[Array, " rows"]
+) -> LogisticProbe:
+    with jax.default_matmul_precision("highest"):
+        center = weights @ features / weights.sum()
+        centred = jnp.where(weights[:, None] > 0, features - center[None], 0)
+        if centred.shape[0] >= centred.shape[1]:
+            solution, converged = _solve(centred, labels, weights)
+            return LogisticProbe(center, solution[:-1], solution[-1], converged)
+        # The solution lies in the span of the rows, which is the smaller space.
+        basis, coordinates = jnp.linalg.qr(centred.T)
+        solution, converged = _solve(coordinates.T, labels, weights)
+        return LogisticProbe(center, basis @ solution[:-1], solution[-1], converged)
+
+
+def _solve(
+    features: Float[Array, "rows D"], labels: Float[Array, " rows"], weights: Float[Array, " rows"]
+) -> tuple[Float[Array, " D+1"], Bool[Array, ""]]:
+    """The weights, then the intercept."""
+    x = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+    penalty = jnp.ones(x.shape[1], x.dtype).at[-1].set(0)
+    lbfgs = optax.lbfgs(memory_size=_STEPS_A_ROUND, scale_init_precond=False, linesearch=None)
+
+    def residuals(logits: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        # Not sigmoid - label, which rounds to 0 on the confident rows that large states give.
+        return weights * ((1 - labels) * jax.nn.sigmoid(logits) - labels * jax.nn.sigmoid(-logits))
+
+    def curvatures(logits: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        return weights * jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)
+
+    def line_search(w: Array, logits: Array, move: Array, logit_move: Array) -> Float[Array, ""]:
+        """Where the slope along `move` is 0. Slopes stay accurate where losses stop differing."""
+
+        def refine(_: int, bracket: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            low, size, high = bracket
+            moved = logits + size * logit_move
+            slope = residuals(moved) @ logit_move + (penalty * (w + size * move)) @ move
+            bend = curvatures(moved) @ logit_move**2 + penalty @ move**2
+            low, high = jnp.where(slope < 0, size, low), jnp.where(slope < 0, high, size)
+            newton = size - slope / bend
+            return (
+                low,
+                jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2),
+                high,
+            )
+
+        bracket = (jnp.float32(0), jnp.float32(1), jnp.float32(64))
+        return jax.lax.fori_loop(0, 10, refine, bracket)[1]
+
+    def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        w, _, rounds = carry
+        logits = x @ w
+        hessian = (x.T * curvatures(logits)[None]) @ x
+        # Only a preconditioner, so a little extra diagonal changes nothing but keeps it definite.
+        factor = jnp.linalg.cholesky(hessian + jnp.diag(penalty + 1e-5 * jnp.diag(hessian) + 1e-9))
+
+        def one_step(carry: tuple, _: None) -> tuple[tuple, Float[Array, ""]]:
+            w, logits, whitened, memory = carry
+            gradient = solve_triangular(factor, residuals(logits) @ x + penalty * w, lower=True)
+            direction, memory = lbfgs.update(gradient, memory, whitened)
+            move = solve_triangular(factor, direction, lower=True, trans="T")
+            logit_move = x @ move
+            size = line_search(w, logits, move, logit_move)
+            carry = (
+                w + size * move,
+                logits + size * logit_move,
+                whitened + size * direction,
+                memory,
+            )
+            return carry, jnp.linalg.norm(gradient)
+
+        start = (w, logits, jnp.zeros_like(w), lbfgs.init(w))
+        (w, *_), norms = jax.lax.scan(one_step, start, length=_STEPS_A_ROUND)
+        return w, norms[0], rounds + 1
+
+    w, distance, _ = jax.lax.while_loop(
+        lambda carry: (carry[1] > _TOLERANCE) & (carry[2] < _MAX_ROUNDS),
+        one_round,
+        (jnp.zeros_like(penalty), jnp.float32(jnp.inf), jnp.int32(0)),
+    )
+    return w, distance <= _TOLERANCE

@@ -1,0 +1,167 @@
+"""The run folder: a manifest, and shards that are written once and never changed.
+
+A shard is its activations, then its rows. The rows' file commits it: activations without one are
+left from an interrupted write, and are never read.
+"""
+
+import dataclasses
+import functools
+import json
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorstore as ts
+from jaxtyping import Float
+
+from jaxsep.errors import InputError
+from jaxsep.runs.manifest import FORMAT_VERSION
+from jaxsep.storage import Storage, check_version
+
+POSITIONS = ("tbg", "slt")
+MANIFEST, RESULTS = "manifest.json", "results.json"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Row:
+    """A labelled question. The lists from `tokens` on hold the greedy answer, then each sample."""
+
+    task: str
+    rank: int  # in the task's seeded permutation
+    id: str
+    question: str
+    answers: list[str]
+    passage: str | None  # a hash of the question's context
+    prompt: str
+    answer: str
+    samples: list[str]
+    cluster_ids: list[int]
+    semantic_entropy: float
+    correct: bool | None
+    prompt_tokens: list[int]
+    tokens: list[list[int]]  # all that were drawn, the stop included
+    lengths: list[int]  # how many of them hold the answer
+    log_probs: list[list[float]]
+    entropies: list[list[float]]
+
+
+class Run:
+    def __init__(self, storage: Storage, manifest: dict[str, Any]):
+        self.storage, self.manifest = storage, manifest
+
+    @property
+    def layers(self) -> list[int]:
+        return self.manifest["settings"]["layers"]
+
+    @property
+    def taps(self) -> list[str]:
+        return self.manifest["settings"]["taps"]
+
+    @property
+    def rows(self) -> list[Row]:
+        """By task, then in the order of the task's seeded permutation."""
+        return self._contents[0]
+
+    def activations(
+        self, position: str, *, layers: Sequence[int] | None = None, tap: str | None = None
+    ) -> ts.TensorStore:
+        """A lazy float32 array [rows, layers, D], in the order of `rows`. `np.asarray` reads it.
+
+        `position` is "tbg" or "slt". By default every stored layer of the run's first tap.
+        """
+        layers = self.layers if layers is None else layers
+        columns = [_index(layer, self.layers, "layer") for layer in layers]
+        at = _index(position, POSITIONS, "position"), _index(tap or self.taps[0], self.taps, "tap")
+        by_shard = ts.concat([array[:, at[0], at[1]] for array in self._arrays], axis=0)
+        return ts.cast(by_shard, ts.float32).oindex[self._contents[2], columns]
+
+    def shards(self) -> Iterator[tuple[str, list[Row]]]:
+        """The committed shards, one at a time."""
+        for file in self.storage.list("rows"):
+            name, extension = os.path.splitext(file)
+            if extension == ".jsonl":
+                lines = (self.storage.read(f"rows/{file}") or b"").splitlines()
+                yield name, [Row(**self.storage.parse(f"rows/{file}", line)) for line in lines]
+
+    def write_shard(
+        self, rows: Sequence[Row], states: Float[np.ndarray, "rows positions taps layers D"]
+    ) -> None:
+        name = uuid.uuid4().hex
+        # One file a shard, inside which each layer is a chunk that can be read alone.
+        layout = ts.ChunkLayout(
+            write_chunk_shape=states.shape, read_chunk_shape=(len(rows), 1, 1, 1, states.shape[-1])
+        )
+        array = self._open(
+            name, create=True, dtype=states.dtype, shape=states.shape, chunk_layout=layout
+        )
+        array.result().write(states).result()
+        lines = (json.dumps(dataclasses.asdict(row), ensure_ascii=False) + "\n" for row in rows)
+        self.storage.write(f"rows/{name}.jsonl", "".join(lines))
+
+    def _open(self, shard: str, **options: Any) -> ts.Future:
+        # A chunk that has gone missing must be an error, not a block of zeros.
+        spec = {
+            "driver": "zarr3",
+            "fill_missing_data_reads": False,
+            "store_data_equal_to_fill_value": True,
+        }
+        return ts.open(spec, kvstore=self.storage.store / f"activations/{shard}/", **options)
+
+    @functools.cached_property
+    def _contents(self) -> tuple[list[Row], dict[str, int], list[int]]:
+        """The rows in order, the size of each shard, and each row's index in the joined shards."""
+        shards = dict(self.shards())
+        stored = [row for rows in shards.values() for row in rows]
+        tasks = [task["name"] for task in self.manifest["data"]]
+        # Two writers at once may both have labelled a question. It counts once.
+        index_of = {(tasks.index(row.task), row.rank): index for index, row in enumerate(stored)}
+        order = [index_of[key] for key in sorted(index_of)]
+        return [stored[index] for index in order], {n: len(r) for n, r in shards.items()}, order
+
+    @functools.cached_property
+    def _arrays(self) -> list[ts.TensorStore]:
+        if not (sizes := self._contents[1]):
+            raise InputError(f"{self.storage.path} has no labelled rows yet.")
+        try:
+            arrays = [opening.result() for opening in [self._open(name) for name in sizes]]
+        except ValueError as error:
+            raise InputError(
+                f"{self.storage.path} is damaged: {str(error).split(' [')[0]}"
+            ) from error
+        if [array.shape[0] for array in arrays] != list(sizes.values()):
+            raise InputError(
+                f"{self.storage.path} is damaged: rows and activations differ in number."
+            )
+        return arrays
+
+
+def open_run(folder: str | os.PathLike[str]) -> Run:
+    """Opens a run for reading. Rows that are labelled later need it opened again."""
+    storage = Storage(folder)
+    if (manifest := read_manifest(storage)) is None:
+        raise InputError(f"{storage.path} is not a run: it has no {MANIFEST}.")
+    return Run(storage, manifest)
+
+
+def read_manifest(storage: Storage) -> dict[str, Any] | None:
+    if (manifest := storage.read_json(MANIFEST)) is not None:
+        check_version(manifest, FORMAT_VERSION, str(storage.path / MANIFEST))
+    return manifest
+
+
+def check_unused(storage: Storage) -> None:
+    """Refuses to start a run among other files."""
+    path = storage.path
+    if path.exists() and (
+        not path.is_dir()
+        or any(not entry.name.startswith((MANIFEST, ".")) for entry in path.iterdir())
+    ):
+        raise InputError(f"{path} exists and is not a run. Choose a new or empty folder.")
+
+
+def _index(wanted: Any, stored: Sequence[Any], what: str) -> int:
+    if wanted not in stored:
+        raise InputError(f"The run has no {what} {wanted!r}. It has {', '.join(map(str, stored))}.")
+    return stored.index(wanted)

@@ -1,0 +1,43 @@
+"""What a run was made with. A rerun must agree with all of it."""
+
+import dataclasses
+from typing import Any
+
+from jaxsep.data.prompts import PromptTemplate
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    num_samples: int = 10
+    max_new_tokens: int = 50
+    temperature: float = 1.0
+    top_k: int = 50
+    top_p: float = 0.9
+    dtype: str | None = None  # None: the device's default
+    taps: tuple[str, ...] = ("hidden",)
+    layers: tuple[int, ...] | None = None  # None: every layer
+    prompt: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """What would make new rows unlike the stored ones. A model may have moved, but not changed."""
+    found = [
+        f"{role} ({_label(stored[role])}, now {_label(wanted[role])})"
+        for role in ("model", "nli")
+        if stored[role]["revision"] != wanted[role]["revision"]
+    ]
+    if stored["data"] != wanted["data"]:
+        before, now = ([task["name"] for task in m["data"]] for m in (stored, wanted))
+        change = "its questions changed" if before == now else f"now {', '.join(now)}"
+        found.append(f"data ({', '.join(before)}, {change})")
+    for name, value in wanted["settings"].items():
+        if (before := stored["settings"][name]) != value:
+            found.append(name if isinstance(value, dict) else f"{name} ({before}, now {value})")
+    return found
+
+
+def _label(model: dict[str, str]) -> str:
+    return f"{model['name']} at {model['revision'].removeprefix('sha256:')[:8]}"

@@ -1,0 +1,58 @@
+"""Whole files in a local folder or a bucket. A file appears complete, or not at all."""
+
+import json
+import os
+from typing import Any
+
+import tensorstore as ts
+from etils import epath
+
+from jaxsep.errors import InputError
+
+
+class Storage:
+    def __init__(self, folder: str | os.PathLike[str]):
+        name = os.fspath(folder)
+        if "://" in name:
+            self.path, spec = epath.Path(name), f"{name.rstrip('/')}/"
+            self.store = ts.KvStore.open(spec).result()
+        else:
+            self.path = epath.Path(os.path.abspath(os.path.expanduser(name)))
+            self.store = ts.KvStore.open({"driver": "file", "path": f"{self.path}/"}).result()
+
+    def read(self, name: str) -> bytes | None:
+        result = self.store.read(name).result()
+        return result.value if result.state == "value" else None
+
+    def read_json(self, name: str) -> Any:
+        return None if (content := self.read(name)) is None else self.parse(name, content)
+
+    def parse(self, name: str, content: bytes) -> Any:
+        try:
+            return json.loads(content)
+        except ValueError as error:
+            raise InputError(f"{self.path / name} is damaged: {error}.") from error
+
+    def write(self, name: str, text: str) -> None:
+        try:
+            self.store.write(name, text.encode()).result()
+        except ValueError as error:  # how TensorStore reports a full disk or a lack of permission
+            raise OSError(
+                f"Cannot write {self.path / name}: {str(error).split(' [')[0]}"
+            ) from error
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+    def list(self, folder: str) -> list[str]:
+        return sorted(key.decode() for key in (self.store / f"{folder}/").list().result())
+
+
+def check_version(stored: Any, supported: int, what: str) -> None:
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{what} has no format version, so jaxsep did not write it.")
+    if version > supported:
+        raise InputError(
+            f"{what} has format {version}, and this jaxsep reads up to {supported}. Upgrade jaxsep."
+        )
