@@ -33,9 +33,9 @@ class Storage:
         except ValueError as error:
             raise InputError(f"{self.path / name} is damaged: {error}.") from error
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, content: str | bytes) -> None:
         try:
-            self.store.write(name, text.encode()).result()
+            self.store.write(name, content).result()
         except ValueError as error:  # how TensorStore reports a full disk or a lack of permission
             raise OSError(
                 f"Cannot write {self.path / name}: {str(error).split(' [')[0]}"
@@ -43,6 +43,12 @@ class Storage:
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+    def is_empty(self, but_for: str = ".") -> bool:
+        """Or absent. Hidden files, and those whose names start with `but_for`, do not count."""
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return all(entry.name.startswith((".", but_for)) for entry in self.path.iterdir())
 
     def list(self, folder: str) -> list[str]:
         return sorted(key.decode() for key in (self.store / f"{folder}/").list().result())

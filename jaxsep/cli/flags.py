@@ -3,13 +3,13 @@
 from absl import flags
 
 
-def require(values: flags.FlagValues, name: str) -> None:
+def define_required(values: flags.FlagValues, name: str, about: str) -> None:
+    flags.DEFINE_string(name, None, f"{about} Required.", values)
     flags.register_validator(name, bool, "it is required", values)
 
 
 def define_run(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("run", None, "The run folder. Required.", values)
-    require(values, "run")
+    define_required(values, "run", "The run folder.")
 
 
 def define_data(values: flags.FlagValues, default: str | None) -> None:
@@ -18,4 +18,15 @@ def define_data(values: flags.FlagValues, default: str | None) -> None:
         "'demo' is the 300 built-in, model-written questions."
     )
     flags.DEFINE_list("data", default, about, values)
-    require(values, "data")
+    flags.register_validator("data", lambda files: files and all(files), "name a file", values)
+
+
+def define_hosts(values: flags.FlagValues) -> None:
+    about = "Run on many hosts, found automatically on a TPU pod and under Slurm or Open MPI."
+    flags.DEFINE_boolean("distributed", False, about, values)
+    about = "Run on many hosts, of which host 0 listens at this address:port."
+    flags.DEFINE_string("coordinator", None, about, values)
+    flags.DEFINE_integer("num_hosts", None, "With --coordinator: how many.", 1, flag_values=values)
+    flags.DEFINE_integer(
+        "host_id", None, "With --coordinator: this one, from 0.", 0, flag_values=values
+    )

@@ -3,28 +3,31 @@
 The same command again goes on where it stopped, and a larger --limit extends the run.
 """
 
+import re
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxsep.cli.flags import define_data, require
+from jaxsep.cli.flags import define_data, define_hosts, define_required
 from jaxsep.data.questions import Task
 from jaxsep.data.readers import DEMO, read_tasks
-from jaxsep.runs.manifest import Settings
+from jaxsep.runs.manifest import Resources, Settings
 
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Run
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 NLI, DEMO_NLI = "cross-encoder/nli-deberta-v3-base", "cross-encoder/nli-deberta-v3-small"
+_RANGE = r" *\d{1,4}(-\d{1,4})? *"
 
 
 def define_flags(values: flags.FlagValues) -> None:
     default = Settings()
-    flags.DEFINE_string("out", None, "The run folder. Required.", values)
-    require(values, "out")
+    define_required(values, "out", "The run folder, local or gs://.")
     define_data(values, DEMO)
-    flags.DEFINE_string("model", MODEL, "The language model: a hub name or a folder.", values)
+    flags.DEFINE_string(
+        "model", MODEL, "The language model: a hub name, a folder or a gs:// path.", values
+    )
     about = f"The entailment model. By default {NLI}, and for the demo {DEMO_NLI}."
     flags.DEFINE_string("nli", None, about, values)
     about = "Take this many questions of each shuffled data set. By default all."
@@ -43,15 +46,55 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float("top_p", default.top_p, about, 0, 1, values)
     about = "By default bfloat16 on accelerators and float32 on a CPU."
     flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], about, values)
+    about = "Put the prompt through the model's chat template."
+    flags.DEFINE_boolean("chat_template", False, about, values)
+    about = "The activations to keep: any of hidden, residual and mlp."
+    flags.DEFINE_list("taps", ",".join(default.taps), about, values)
+    flags.register_validator("taps", bool, "name a tap", values)
+    about = "The layers to keep, such as 0,16,28-32. 0 is the embedding. By default all."
+    flags.DEFINE_string("layers", None, about, values)
+    _expect(values, "layers", f"{_RANGE}(,{_RANGE})*", "0,16,28-32")
+
+    about = "DATAxMODEL, such as 4x2. By default all devices, as data-parallel as fits."
+    flags.DEFINE_string("mesh", None, about, values)
+    _expect(values, "mesh", r"[1-9]\d*[xX][1-9]\d*", "4x2")
+    about = "GiB to plan for on each device. By default what the devices report."
+    flags.DEFINE_float("device_memory", None, about, 0.001, 1024, values)
+    about = "Seconds between writes of finished rows."
+    flags.DEFINE_float("save_every", Resources().save_every, about, 0, flag_values=values)
+    define_hosts(values)
+
+
+def _expect(values: flags.FlagValues, name: str, pattern: str, example: str) -> None:
+    def is_valid(text: str | None) -> bool:
+        return text is None or bool(re.fullmatch(pattern, text))
+
+    flags.register_validator(name, is_valid, f"expected something like {example}", values)
+
+
+def _layers(text: str) -> tuple[int, ...]:
+    ends = ([int(end) for end in part.split("-")] for part in text.split(","))
+    return tuple(layer for span in ends for layer in range(min(span), max(span) + 1))
 
 
 def label_tasks(values: flags.FlagValues, tasks: list[Task]) -> "Run":
     from jaxsep.runs.label import label
 
     named = ("seed", "num_samples", "max_new_tokens", "temperature", "top_k", "top_p", "dtype")
-    settings = Settings(**{name: values[name].value for name in named})
+    settings = Settings(
+        taps=tuple(values.taps),
+        layers=_layers(values.layers) if values.layers else None,
+        **{name: getattr(values, name) for name in named},
+    )
+    data, _, model = (values.mesh or "").lower().partition("x")
+    resources = Resources(
+        mesh=(int(data), int(model)) if values.mesh else None,
+        device_memory=int(values.device_memory * 2**30) if values.device_memory else None,
+        save_every=values.save_every,
+    )
     nli = values.nli or (DEMO_NLI if values.data == [DEMO] else NLI)
-    return label(values.out, values.model, nli, tasks, settings, values.limit)
+    options = {"limit": values.limit, "chat": values.chat_template, "resources": resources}
+    return label(values.out, values.model, nli, tasks, settings, **options)
 
 
 def main(values: flags.FlagValues) -> None:

@@ -10,10 +10,12 @@ from typing import NoReturn
 from absl import flags
 
 import jaxsep
-from jaxsep.cli import export, label, process, questions, report, run, train
+from jaxsep.cli import convert, export, label, process, questions, report, run, train
 from jaxsep.errors import InputError
 
-_COMMANDS = {m.__name__.split(".")[-1]: m for m in (run, label, train, report, export, questions)}
+_COMMANDS = {
+    m.__name__.split(".")[-1]: m for m in (run, label, train, report, export, questions, convert)
+}
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
@@ -36,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         _fail(f"{str(error).rstrip('.')}. See `jaxsep {name} --help`.", 2)
     try:
         process.set_up()
+        if "distributed" in values:
+            process.join_hosts(values)
         command.main(values)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -64,4 +68,4 @@ def _command_help(name: str, command: ModuleType, values: flags.FlagValues) -> s
 def _fail(message: str, status: int) -> NoReturn:
     printable = "".join(c if c.isprintable() else " " for c in message)
     print(f"jaxsep: {' '.join(printable.split())}", file=sys.stderr)
-    sys.exit(status)
+    process.leave(status)

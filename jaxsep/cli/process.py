@@ -6,7 +6,11 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+from absl import flags
+
+from jaxsep.errors import InputError
 
 
 def set_up() -> None:
@@ -18,6 +22,40 @@ def set_up() -> None:
     log = logging.getLogger("jaxsep")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+
+
+def join_hosts(values: flags.FlagValues) -> None:
+    """Connects to the other hosts, if the flags ask for that."""
+    given = (values.coordinator, values.num_hosts, values.host_id)
+    if not values.distributed and all(value is None for value in given):
+        return
+    import jax
+
+    # Left on, this service swallows SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        # Without a bind address, host 0 would listen on every interface.
+        jax.distributed.initialize(*given, coordinator_bind_address=values.coordinator)
+    except ValueError as error:
+        raise InputError(
+            f"Cannot find the other hosts: {error} Give --coordinator, --num_hosts and --host_id."
+        ) from error
+    sys.excepthook = _show_and_leave
+    if jax.process_index() > 0:
+        logging.getLogger("jaxsep").setLevel(logging.WARNING)
+
+
+def leave(status: int) -> NoReturn:
+    """A failing host must drop its connections at once: an orderly exit waits for the others."""
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
+
+
+def _show_and_leave(*failure: Any) -> None:
+    sys.__excepthook__(*failure)
+    leave(1)
 
 
 def print_records(records: Iterable[dict[str, Any]]) -> None:

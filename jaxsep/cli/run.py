@@ -9,6 +9,7 @@ define_flags = label.define_flags
 
 
 def main(values: flags.FlagValues) -> None:
+    from jaxsep import hosts
     from jaxsep.probes import folds
 
     tasks = read_tasks(values.data)
@@ -16,4 +17,5 @@ def main(values: flags.FlagValues) -> None:
     folds.split(chosen)  # refuses too few questions now, not after labelling them
     run = label.label_tasks(values, tasks)
     train.train_and_print(run)
-    report.write_and_print(run)
+    if hosts.is_first():
+        report.write_and_print(run)

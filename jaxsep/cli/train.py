@@ -6,24 +6,33 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import jaxsep
-from jaxsep.cli.flags import define_run
+from jaxsep.cli.flags import define_hosts, define_run
 from jaxsep.cli.process import print_records
 from jaxsep.report import table
 
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Run
 
-define_flags = define_run
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_run(values)
+    flags.DEFINE_string(
+        "tap", None, "Which stored activations. By default the run's first.", values
+    )
+    define_hosts(values)
 
 
-def train_and_print(run: "Run") -> None:
+def train_and_print(run: "Run", tap: str | None = None) -> None:
+    from jaxsep import hosts
     from jaxsep.runs.train import train
 
-    results = train(run)
+    results = train(run, tap)
+    if not hosts.is_first():
+        return
     if not sys.stdout.isatty():  # at a terminal, the table says the same
         print_records(results["methods"])
     print(f"\n{table.as_text(results)}\n", file=sys.stderr)
 
 
 def main(values: flags.FlagValues) -> None:
-    train_and_print(jaxsep.open_run(values.run))
+    train_and_print(jaxsep.open_run(values.run), values.tap)

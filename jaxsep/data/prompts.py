@@ -1,9 +1,15 @@
 """The short-form prompt of Kossen et al. (2024), with built-in, model-written demonstrations."""
 
 import dataclasses
+import datetime
+import re
 from typing import Any
 
 from jaxsep.data.questions import one_line
+from jaxsep.errors import InputError
+
+# Some chat templates print today's date, which would change a run's prompt overnight.
+_TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,11 +22,46 @@ class PromptTemplate:
         ("In which year did the Berlin Wall fall?", "1989"),
         ("Which gas makes up most of the air on Earth?", "Nitrogen"),
     )
+    chat_template: str | None = None  # Jinja; with it, the demonstrations are earlier turns
 
-    def render(self, question: str) -> str:
-        shown = [f"Question: {asked}\nAnswer: {answer}" for asked, answer in self.demonstrations]
-        return "\n".join([self.instruction, *shown, f"Question: {one_line(question)}\nAnswer:"])
+    def as_chat(self, tokenizer: Any) -> "PromptTemplate":
+        """The same prompt through the tokenizer's chat template."""
+        if not tokenizer.chat_template:
+            raise InputError("The model has no chat template. Use the plain prompt.")
+        return dataclasses.replace(self, chat_template=tokenizer.get_chat_template())
 
-    def tokenize(self, question: str, tokenizer: Any) -> list[int]:
-        """The whole prompt at once. A special token's name in a question stays plain text."""
-        return tokenizer(self.render(question), split_special_tokens=True, verbose=False).input_ids
+
+class Prompter:
+    """A template with the tokenizer that it is written for."""
+
+    def __init__(self, template: PromptTemplate, tokenizer: Any):
+        self.template, self.tokenizer = template, tokenizer
+        special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+        inside = (f"(?<={re.escape(t[0])})(?={re.escape(t[1:])})" for t in special if len(t) > 1)
+        self._inside_special = re.compile("|".join(inside) or "(?!)")
+
+    def text(self, question: str) -> str:
+        """The question goes on one line, and a space breaks up any special token's name in it."""
+        question = self._inside_special.sub(" ", one_line(question))
+        template = self.template
+        if template.chat_template is None:
+            shown = [
+                f"Question: {asked}\nAnswer: {said}" for asked, said in template.demonstrations
+            ]
+            return "\n".join([template.instruction, *shown, f"Question: {question}\nAnswer:"])
+        turns = [*(turn for pair in template.demonstrations for turn in pair), question]
+        turns[0] = f"{template.instruction}\n{turns[0]}"
+        return self.tokenizer.apply_chat_template(
+            [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)],
+            chat_template=template.chat_template,
+            add_generation_prompt=True,
+            tokenize=False,
+            strftime_now=_TEMPLATE_DATE.strftime,
+        )
+
+    def tokens(self, question: str) -> list[int]:
+        """Of the whole prompt at once. A chat template writes its own start token."""
+        plain = self.template.chat_template is None
+        return self.tokenizer(
+            self.text(question), add_special_tokens=plain, verbose=False
+        ).input_ids

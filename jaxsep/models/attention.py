@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxsep.models.layers import product
 
 # Longer prompts attend a block of queries at a time, so that memory is linear in their length.
-_QUERY_BLOCK = 512
+QUERY_BLOCK = 512
 _UNSEEN = 2**30  # a position in the future of every token
 
 
@@ -22,7 +22,8 @@ class KeyValue(NamedTuple):
 class Attention(Protocol):
     """Decides what each token sees. It is a pytree, and is called once a layer."""
 
-    positions: Int[Array, "*batch"]
+    @property
+    def positions(self) -> Int[Array, "*batch"]: ...
 
     def __call__(
         self,
@@ -91,4 +92,4 @@ class PromptAttention:
             )
 
         by_token = (queries.swapaxes(0, 1), self.positions.T, self.segments.T)
-        return jax.lax.map(attend, by_token, batch_size=_QUERY_BLOCK).swapaxes(0, 1), new
+        return jax.lax.map(attend, by_token, batch_size=QUERY_BLOCK).swapaxes(0, 1), new

@@ -1,19 +1,25 @@
-"""A model's files, in a local folder or on the Hugging Face hub."""
+"""A model's files: in a local folder, in a bucket, or on the Hugging Face hub."""
 
 import dataclasses
+import fnmatch
 import functools
 import hashlib
 import json
+import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from etils import epath
 from huggingface_hub import errors as hub_errors
 
 from jaxsep.errors import InputError
+from jaxsep.storage import check_version
 
+CONVERSION, CONVERSION_VERSION = "jaxsep_checkpoint.json", 1
 _SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja"]
-_WEIGHTS, _WEIGHT_INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 _FINGERPRINT_BLOCKS, _FINGERPRINT_BLOCK_BYTES = 256, 4096
 
 
@@ -23,19 +29,42 @@ class Checkpoint:
 
     name: str
     folder: Path
-    commit: str | None  # None for a local folder
+    commit: str | None = None  # on the hub
+    fetch: Callable[[list[str]], object] = lambda patterns: None  # brings files into `folder`
 
     @classmethod
     def open(cls, name_or_folder: str | Path, revision: str | None = None) -> "Checkpoint":
         name = str(name_or_folder)
-        if (folder := Path(name).expanduser()).is_dir():
-            checkpoint = cls(str(folder.resolve()), folder, None)
+        if "://" in name:
+            copy = tempfile.TemporaryDirectory(prefix="jaxsep-")  # lasts as long as `fetch` does
+            checkpoint = cls(name, Path(copy.name), fetch=functools.partial(_copy, name, copy))
+            checkpoint.fetch(_SMALL_FILES)
+        elif (folder := Path(name).expanduser()).is_dir():
+            checkpoint = cls(str(folder.resolve()), folder)
         else:
             folder = _download(name, revision, _SMALL_FILES)
-            checkpoint = cls(name, folder, folder.name)
-        if not (folder / "config.json").is_file():
+            checkpoint = cls(
+                name, folder, folder.name, functools.partial(_download, name, folder.name)
+            )
+        if not (checkpoint.folder / "config.json").is_file():
             raise InputError(f"{name} is not a model: it has no config.json.")
         return checkpoint
+
+    @property
+    def model_type(self) -> str:
+        return str(self.read_json("config.json").get("model_type"))
+
+    @functools.cached_property
+    def conversion(self) -> dict[str, Any]:
+        """What `jaxsep convert` recorded, if it wrote this checkpoint."""
+        if about := self.read_json(CONVERSION):
+            check_version(about, CONVERSION_VERSION, self.name)
+        return about
+
+    def small_files(self) -> list[Path]:
+        """The config, the tokenizer and the like."""
+        found = (path for pattern in _SMALL_FILES for path in self.folder.glob(pattern))
+        return [path for path in found if not path.name.endswith(".index.json")]
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The file's contents, or nothing if the checkpoint lacks it."""
@@ -46,17 +75,16 @@ class Checkpoint:
         except ValueError as error:
             raise InputError(f"{path} is not valid JSON: {error}.") from error
 
-    def config(self, model_types: list[str], role: str) -> Any:
+    def config(self, model_types: Sequence[str], role: str) -> Any:
         """The `transformers` config, which fills in each architecture's defaults."""
         import transformers  # takes seconds, so only once there is a config to read
 
-        raw = self.read_json("config.json")
-        if raw.get("model_type") not in model_types:
+        if self.model_type not in model_types:
             raise InputError(
-                f"{self.name} has the architecture {raw.get('model_type')!r}, which is not "
+                f"{self.name} has the architecture {self.model_type!r}, which is not "
                 f"supported as {role}. Supported: {', '.join(model_types)}."
             )
-        if raw.get("quantization_config"):
+        if self.read_json("config.json").get("quantization_config"):
             raise InputError(
                 f"{self.name} is quantised (quantization_config), which is not supported. "
                 "Use the model's original weights."
@@ -79,19 +107,25 @@ class Checkpoint:
             raise InputError(f"The tokenizer of {self.name} does not load: {error}") from error
 
     def weight_files(self) -> list[Path]:
-        names = sorted(set(self.read_json(_WEIGHT_INDEX).get("weight_map", {}).values()))
-        names = names or [_WEIGHTS]
-        if self.commit:
-            _download(self.name, self.commit, names)
-        if missing := [name for name in names if not (self.folder / name).is_file()]:
-            raise InputError(f"{self.name} lacks its weights: {', '.join(missing)} not found.")
-        return [self.folder / name for name in names]
+        for whole in _WEIGHT_FILES:
+            shards = self.read_json(f"{whole}.index.json").get("weight_map", {})
+            names = sorted(set(shards.values())) or [whole]
+            if not all((self.folder / name).is_file() for name in names):
+                self.fetch(names)
+            if not (missing := [name for name in names if not (self.folder / name).is_file()]):
+                return [self.folder / name for name in names]
+            if shards:
+                raise InputError(f"{self.name} is incomplete: {missing[0]} is missing.")
+        raise InputError(f"{self.name} has no weights: no {' or '.join(_WEIGHT_FILES)}.")
 
     @functools.cached_property
     def revision(self) -> str:
-        """The hub commit, or for a folder a hash of its config and of blocks of its weights."""
-        if self.commit:
-            return self.commit
+        """The hub commit, or for a folder a hash of its config and of blocks of its weights.
+
+        Converting changes no value, so a converted checkpoint keeps the revision of its source.
+        """
+        if known := self.conversion.get("revision", self.commit):
+            return known
         digest = hashlib.sha256((self.folder / "config.json").read_bytes())
         for path in self.weight_files():
             size = path.stat().st_size
@@ -100,6 +134,14 @@ class Checkpoint:
                     file.seek(block * size // _FINGERPRINT_BLOCKS)
                     digest.update(file.read(_FINGERPRINT_BLOCK_BYTES))
         return f"sha256:{digest.hexdigest()}"
+
+
+def _copy(url: str, into: tempfile.TemporaryDirectory, patterns: list[str]) -> None:
+    if not epath.Path(url).is_dir():
+        raise InputError(f"There is no model at {url}.")
+    for path in epath.Path(url).iterdir():
+        if any(fnmatch.fnmatch(path.name, pattern) for pattern in patterns):
+            path.copy(Path(into.name) / path.name, overwrite=True)
 
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:

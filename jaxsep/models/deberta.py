@@ -1,4 +1,4 @@
-"""DeBERTa for sequence classification.
+"""DeBERTa v1, v2 and v3 for sequence classification.
 
 Sequences are packed end to end, so the large matrix products see no padding. Only attention lays
 them out as a padded grid.
@@ -15,7 +15,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsep.models.layers import LayerNorm, Linear, product, weight
+from jaxsep.models.layers import LayerNorm, Linear, broadcast_last, product, weight
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,8 @@ class DebertaConfig:
     norm_epsilon: float
     norm_distances: bool
     shared_projections: bool  # distances go through the tokens' query and key projections
+    key_bias: bool
+    convolution: tuple[int, int, str] | None  # beside the first layer: size, groups, activation
     labels: tuple[str, ...]
 
     @property
@@ -77,6 +79,9 @@ def _gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
+ACTIVATIONS = {"gelu": _gelu, "tanh": jnp.tanh}
+
+
 def _skew(x: Float[Array, "H B L twice_L"]) -> Float[Array, "H B L L"]:
     """out[i, j] = x[i, j - i + L - 1], by reshaping where a gather would be slow."""
     *batch, length, _ = x.shape
@@ -88,9 +93,10 @@ class Layer(nnx.Module):
     def __init__(self, config: DebertaConfig):
         square = functools.partial(Linear, config.width, config.width, bias=True)
         self.config = config
-        self.query, self.key, self.value, self.output = square(), square(), square(), square()
+        self.query, self.key = square(), square(bias=config.key_bias)
+        self.value, self.output = square(), square()
         self.distance_query = None if config.shared_projections else square()
-        self.distance_key = None if config.shared_projections else square()
+        self.distance_key = None if config.shared_projections else square(bias=config.key_bias)
         self.attention_norm = LayerNorm(config.width, config.norm_epsilon)
         self.up = Linear(config.width, config.mlp_width, bias=True)
         self.down = Linear(config.mlp_width, config.width, bias=True)
@@ -99,12 +105,11 @@ class Layer(nnx.Module):
     def _heads(self, x: Float[Array, "*batch D"]) -> Float[Array, "*batch H d"]:
         return x.reshape(*x.shape[:-1], self.config.num_heads, -1)
 
-    @jax.jit
     def project(self, distances: Float[Array, "rows D"]) -> Float[Array, "2 rows H d"]:
         query, key = self.distance_query or self.query, self.distance_key or self.key
         return self._heads(jnp.stack([query(distances), key(distances)]))
 
-    @jax.jit
+    @jax.jit  # so that the layer is traced once, however many there are
     def __call__(
         self, x: Float[Array, "T D"], distances: Float[Array, "2 rows H d"], packed: Packed
     ) -> Float[Array, "T D"]:
@@ -121,7 +126,6 @@ class Layer(nnx.Module):
         mixed = self._mix(scores, values, packed)
         return self._finish(x, mixed.reshape(-1, self.config.width)[packed.cells])
 
-    @jax.jit
     def first_tokens(
         self, x: Float[Array, "T D"], distances: Float[Array, "2 rows H d"], packed: Packed
     ) -> Float[Array, "B D"]:
@@ -147,50 +151,60 @@ class Layer(nnx.Module):
         return self.mlp_norm(x + self.down(_gelu(self.up(x))))
 
 
-class Embedding(nnx.Module):
-    def __init__(self, config: DebertaConfig):
-        self.table = weight(config.vocabulary, config.width)
+class Convolution(nnx.Module):
+    def __init__(self, config: DebertaConfig, size: int, groups: int, activation: str):
+        self.groups, self.activation = groups, activation
+        self.weight = weight(config.width, config.width // groups, size)
+        self.bias = weight(config.width)
         self.norm = LayerNorm(config.width, config.norm_epsilon)
 
-    @jax.jit
-    def __call__(self, tokens: Int[Array, " T"]) -> Float[Array, "T D"]:
-        return self.norm(self.table[...][tokens])
-
-
-class Head(nnx.Module):
-    def __init__(self, config: DebertaConfig):
-        self.pooler = Linear(config.width, config.width, bias=True)
-        self.classifier = Linear(config.width, len(config.labels), bias=True)
-
-    @jax.jit
-    def __call__(self, first: Float[Array, "B D"]) -> Float[Array, "B labels"]:
-        return self.classifier(_gelu(self.pooler(first))).astype(jnp.float32)
+    def __call__(
+        self, embedded: Float[Array, "T D"], x: Float[Array, "T D"], packed: Packed
+    ) -> Float[Array, "T D"]:
+        mixed = jax.lax.conv_general_dilated(
+            jnp.where(packed.real[..., None], embedded[packed.grid], 0),
+            self.weight[...],
+            window_strides=(1,),
+            padding="SAME",
+            dimension_numbers=("NWC", "OIW", "NWC"),
+            feature_group_count=self.groups,
+            precision="highest",
+        ).reshape(-1, x.shape[-1])[packed.cells]
+        return self.norm(
+            x + ACTIVATIONS[self.activation](mixed + broadcast_last(self.bias[...], x))
+        )
 
 
 class Deberta(nnx.Module):
     def __init__(self, config: DebertaConfig):
         self.config = config
-        self.embedding = Embedding(config)
+        self.embedding = weight(config.vocabulary, config.width)
+        self.embedding_norm = LayerNorm(config.width, config.norm_epsilon)
         self.distances = weight(2 * config.span, config.width)
         self.distance_norm = (
             LayerNorm(config.width, config.norm_epsilon) if config.norm_distances else None
         )
         self.layers = nnx.List([Layer(config) for _ in range(config.num_layers)])
-        self.head = Head(config)
+        self.convolution = Convolution(config, *config.convolution) if config.convolution else None
+        self.pooler = Linear(config.width, config.width, bias=True)
+        self.classifier = Linear(config.width, len(config.labels), bias=True)
 
+    @jax.jit
     def project_distances(self) -> list[Float[Array, "2 rows H d"]]:
         """Each layer's queries and keys for relative positions. No input changes them."""
         table = self.distances[...]
         if self.distance_norm is not None:
-            table = jax.jit(LayerNorm.__call__)(self.distance_norm, table)
+            table = self.distance_norm(table)
         return [layer.project(table) for layer in self.layers]
 
     def __call__(
         self, packed: Packed, distances: Sequence[Float[Array, "2 rows H d"]]
     ) -> Float[Array, "B labels"]:
-        """Logits. Called outside `jit`, a new shape compiles two layers instead of all of them."""
-        *layers, last = self.layers
-        x = self.embedding(packed.tokens)
-        for layer, projected in zip(layers, distances[:-1], strict=True):
-            x = layer(x, projected, packed)
-        return self.head(last.first_tokens(x, distances[-1], packed))
+        """Logits. `distances` is from `project_distances`."""
+        x = embedded = self.embedding_norm(self.embedding[...][packed.tokens])
+        for number in range(self.config.num_layers - 1):
+            x = self.layers[number](x, distances[number], packed)
+            if number == 0 and self.convolution is not None:
+                x = self.convolution(embedded, x, packed)
+        first = self.layers[-1].first_tokens(x, distances[-1], packed)
+        return self.classifier(_gelu(self.pooler(first))).astype(jnp.float32)

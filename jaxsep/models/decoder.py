@@ -36,6 +36,14 @@ class DecoderConfig:
     tied_head: bool
     end_tokens: tuple[int, ...]
 
+    def layer_numbers(self, layers: Sequence[int] | None) -> tuple[int, ...]:
+        """Negative layers count from the last; None is every layer."""
+        count = self.num_layers + 1
+        layers = range(count) if layers is None else layers
+        if outside := [layer for layer in layers if not -count <= layer < count]:
+            raise InputError(f"The model has layers 0 to {count - 1}; got {outside[0]}.")
+        return tuple(int(layer) % count for layer in layers)
+
 
 @dataclasses.dataclass(frozen=True)
 class Sites:
@@ -48,14 +56,9 @@ class Sites:
     def of(
         cls, config: DecoderConfig, taps: Sequence[str], layers: Sequence[int] | None
     ) -> "Sites":
-        """Negative layers count from the last; None is every layer."""
         if unknown := [tap for tap in taps if tap not in TAPS]:
             raise InputError(f"Expected a tap among {', '.join(TAPS)}; got {unknown[0]!r}.")
-        count = config.num_layers + 1
-        layers = range(count) if layers is None else layers
-        if outside := [layer for layer in layers if not -count <= layer < count]:
-            raise InputError(f"The model has layers 0 to {count - 1}; got {outside[0]}.")
-        return cls(tuple(taps), tuple(int(layer) % count for layer in layers))
+        return cls(tuple(taps), config.layer_numbers(layers))
 
 
 class Activations(NamedTuple):

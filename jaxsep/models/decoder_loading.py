@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxsep import hosts
 from jaxsep.errors import InputError
-from jaxsep.models import weights
+from jaxsep.models import loading, memory, sharding, weights
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder, DecoderConfig
 from jaxsep.models.layers import resolve_dtype
 from jaxsep.models.rope import Rope
+from jaxsep.models.tensor_files import list_tensors
 
 _LAYER = "model.layers.{}."
 
 
-def _llama_weights(config: DecoderConfig) -> weights.WeightTable:
+def _llama_weights(config: DecoderConfig) -> dict[str, str | weights.Fused]:
     return {
         "embedding": "model.embed_tokens.weight",
         "blocks.{}.attention_norm": _LAYER + "input_layernorm",
@@ -33,7 +35,7 @@ def _llama_weights(config: DecoderConfig) -> weights.WeightTable:
     }
 
 
-def _phi3_weights(config: DecoderConfig) -> weights.WeightTable:
+def _phi3_weights(config: DecoderConfig) -> dict[str, str | weights.Fused]:
     def split(name: str, **sizes: int) -> dict[str, weights.Fused]:
         ends = np.cumsum(list(sizes.values())).tolist()
         return {
@@ -80,20 +82,49 @@ def read_config(checkpoint: Checkpoint) -> DecoderConfig:
     )
 
 
-def load_decoder(checkpoint: Checkpoint, dtype: DTypeLike | None = None) -> Decoder:
-    config, dtype = read_config(checkpoint), resolve_dtype(dtype)
-    tensors = weights.list_tensors(checkpoint.weight_files())
-    if "lm_head.weight" in tensors:  # a stored head is used whatever the config says
+def describe(checkpoint: Checkpoint) -> tuple[Decoder, weights.WeightTable]:
+    """The model as shapes, and where the checkpoint keeps its weights."""
+    config = read_config(checkpoint)
+    stored = checkpoint.conversion.get("weights") or list_tensors(checkpoint.weight_files())
+    if "head" in stored or "lm_head.weight" in stored:  # it is used whatever the config says
         config = dataclasses.replace(config, tied_head=False)
-    table = _FAMILIES[checkpoint.read_json("config.json")["model_type"]](config)
-    return weights.fill(Decoder(config), tensors, table, dtype, unused=r"rotary_emb\.inv_freq$")
+    names = _FAMILIES[checkpoint.model_type](config)
+    return Decoder(config), weights.WeightTable(names, unused=r"rotary_emb\.inv_freq$")
+
+
+def load_decoder(
+    checkpoint: Checkpoint, dtype: DTypeLike | None = None, devices: np.ndarray | None = None
+) -> Decoder:
+    """`devices` is [data, model]."""
+    model, table = describe(checkpoint)
+    place = None
+    if devices is not None:
+        place = sharding.decoder_placement(
+            model.config, sharding.decoder_mesh(model.config, devices)
+        )
+    return loading.load(model, table, checkpoint, resolve_dtype(dtype), place)
 
 
 def load_model(
-    name_or_folder: str | Path, dtype: DTypeLike | None = None, *, revision: str | None = None
+    name_or_folder: str | Path,
+    dtype: DTypeLike | None = None,
+    *,
+    mesh: tuple[int, int] | None = None,
+    revision: str | None = None,
 ) -> Decoder:
-    """Loads a language model from the Hugging Face hub or from a local folder.
+    """Loads a language model from the Hugging Face hub, a local folder or a bucket.
 
-    `dtype` is float32 or bfloat16: by default bfloat16 on accelerators and float32 on a CPU.
+    Args:
+        dtype: float32 or bfloat16. By default bfloat16 on accelerators and float32 on a CPU.
+        mesh: (data, model): that many copies, each split over that many devices. Without it the
+            model goes to the default device, from where `jax.pmap` can take it.
     """
-    return load_decoder(Checkpoint.open(name_or_folder, revision), dtype)
+    checkpoint, resolved = Checkpoint.open(name_or_folder, revision), resolve_dtype(dtype)
+    shapes = Decoder(read_config(checkpoint))
+    memory.check_fit(
+        checkpoint.name,
+        lambda model_devices: {"weights": memory.weight_bytes(shapes, resolved, model_devices)},
+        memory.device_memory(),
+        mesh or (1, 1),
+    )
+    return load_decoder(checkpoint, resolved, hosts.grid(*mesh) if mesh else None)

@@ -1,23 +1,23 @@
-"""Filling a model's weights from a checkpoint, as a table of names directs."""
+"""A model's weights by name: their shapes, where a checkpoint has them, and putting them in."""
 
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import safetensors
 from flax import nnx
+from jax.sharding import Sharding
+from jax.typing import DTypeLike
 from jaxtyping import Int
 
 from jaxsep.errors import InputError
+from jaxsep.models.tensor_files import Block, StoredTensor
 
 Model = TypeVar("Model", bound=nnx.Module)
-_FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
+Placement = Callable[[tuple[str | None, ...]], Sharding]  # from the names of a weight's axes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,89 +29,82 @@ class Fused:
     total_rows: int
 
 
-# Our name of a module or weight -> the checkpoint's. `{}` stands for the layer's number.
-WeightTable = Mapping[str, str | Fused]
-
-
 @dataclasses.dataclass(frozen=True)
-class StoredTensor:
-    """A tensor on disk, of which any block can be read without the rest."""
+class WeightTable:
+    """Our name of a module or weight -> the checkpoint's. `{}` stands for the layer's number."""
 
-    path: Path
-    name: str
-    shape: tuple[int, ...]
+    names: Mapping[str, str | Fused]
+    unused: str  # a pattern for the stored tensors that are known not to matter
 
-    def __getitem__(self, block: tuple[slice, ...]) -> np.ndarray:
-        # Opened for each read: pages of a file that stays mapped count as the process's memory.
-        with safetensors.safe_open(self.path, "numpy") as file:
-            return file.get_slice(self.name)[block]
-
-
-def list_tensors(files: Iterable[Path]) -> dict[str, StoredTensor]:
-    tensors = {}
-    for path in files:
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                for name in file.keys():  # noqa: SIM118 (not a dict)
-                    view = file.get_slice(name)
-                    if name.endswith("weight") and view.get_dtype() not in _FLOAT_TYPES:
-                        raise InputError(
-                            f"{path} is quantised ({name} is {view.get_dtype()}), "
-                            "which is not supported. Use the model's original weights."
-                        )
-                    tensors[name] = StoredTensor(path, name, tuple(view.get_shape()))
-        except safetensors.SafetensorError as error:
-            raise InputError(f"{path} is damaged or incomplete: {error}.") from error
-    return tensors
+    def source(self, name: str, rows: int) -> Fused:
+        layer, pattern = re.findall(r"\d+", name), re.sub(r"\d+", "{}", name)
+        module, _, leaf = pattern.rpartition(".")
+        entry = self.names.get(pattern) or self.names[module]
+        if isinstance(entry, str):
+            entry = Fused(entry, np.arange(rows), rows)
+        suffix = "" if pattern in self.names else f".{leaf}"
+        return dataclasses.replace(entry, name=entry.name.format(*layer) + suffix)
 
 
-def fill(
-    model: Model,
-    tensors: Mapping[str, StoredTensor],
-    table: WeightTable,
-    dtype: jnp.dtype,
-    unused: str,
-) -> Model:
-    """Reads every weight of `model`. Stored tensors must be used, or match the pattern `unused`."""
-    weights = {".".join(map(str, path)): w for path, w in nnx.to_flat_state(nnx.state(model))}
-    sources = {name: _source(name, w.shape, table) for name, w in weights.items()}
-    problems = []
-    for name, source in sources.items():
-        expected = (source.total_rows, *weights[name].shape[1:])
-        if source.name not in tensors:
+def shapes(
+    model: nnx.Module, dtype: DTypeLike, place: Placement | None = None
+) -> dict[str, jax.ShapeDtypeStruct]:
+    """Each weight as it will be once loaded."""
+    return {
+        _name(path): jax.ShapeDtypeStruct(w.shape, dtype, sharding=place(w.axes) if place else None)
+        for path, w in nnx.to_flat_state(nnx.state(model))
+    }
+
+
+def with_weights(model: Model, values: Mapping[str, Any]) -> Model:
+    structure, state = nnx.split(model)
+    return nnx.merge(structure, nnx.map_state(lambda at, w: w.replace(values[_name(at)]), state))
+
+
+def locate(
+    model: nnx.Module, tensors: Mapping[str, StoredTensor], table: WeightTable
+) -> dict[str, StoredTensor]:
+    """Each weight as a part of a stored tensor. All mismatches are reported together."""
+    located, used, problems = {}, set(), []
+    for name, weight in shapes(model, np.float32).items():
+        source = table.source(name, weight.shape[0])
+        used.add(source.name)
+        if (tensor := tensors.get(source.name)) is None:
             problems.append(f"{source.name} is missing")
-        elif (found := tensors[source.name].shape) != expected:
-            problems.append(f"{source.name} has shape {found}, not {expected}")
-    extra = set(tensors) - {source.name for source in sources.values()}
-    problems += [f"{name} is not expected" for name in sorted(extra) if not re.search(unused, name)]
-    if problems:
+        elif tensor.dtype is None:
+            problems.append(f"{source.name} is quantised, which is not supported")
+        elif tensor.shape != (expected := (source.total_rows, *weight.shape[1:])):
+            problems.append(f"{source.name} has shape {tensor.shape}, not {expected}")
+        else:
+            read = functools.partial(_read_rows, tensor, source.rows)
+            located[name] = StoredTensor(weight.shape, tensor.dtype, read)
+    extra = (name for name in sorted(set(tensors) - used) if not re.search(table.unused, name))
+    if problems := [*problems, *(f"{name} is not expected" for name in extra)]:
         more = f"; and {len(problems) - 5} more" if len(problems) > 5 else ""
         raise InputError(f"The weights do not fit the config: {'; '.join(problems[:5])}{more}.")
-
-    def load(path: tuple[Any, ...], weight: nnx.Param) -> nnx.Param:
-        source = sources[".".join(map(str, path))]
-        read = functools.partial(_read_block, tensors[source.name], source.rows, dtype)
-        return weight.replace(jnp.asarray(read((slice(None),) * len(weight.shape))))
-
-    structure, state = nnx.split(model)
-    return nnx.merge(structure, nnx.map_state(load, state))
+    return located
 
 
-def _source(name: str, shape: tuple[int, ...], table: WeightTable) -> Fused:
-    layer = re.findall(r"\d+", name)
-    pattern = re.sub(r"\d+", "{}", name)
-    module, _, leaf = pattern.rpartition(".")
-    entry, suffix = (table[pattern], "") if pattern in table else (table[module], f".{leaf}")
-    if isinstance(entry, str):
-        entry = Fused(entry, np.arange(shape[0]), shape[0])
-    return dataclasses.replace(entry, name=entry.name.format(*layer) + suffix)
+def read(tensor: StoredTensor, target: jax.ShapeDtypeStruct) -> jax.Array:
+    """Reads only the blocks that this host's devices hold, and each of them once."""
+
+    @functools.cache
+    def read_block(bounds: tuple[tuple[int, int, int], ...]) -> np.ndarray:
+        return tensor.read(tuple(slice(*b) for b in bounds)).astype(target.dtype, copy=False)
+
+    def shard(block: Any) -> np.ndarray:
+        return read_block(tuple(s.indices(n) for s, n in zip(block, target.shape, strict=True)))
+
+    if target.sharding is None:
+        return jax.device_put(shard((slice(None),) * target.ndim))
+    return jax.make_array_from_callback(target.shape, target.sharding, shard)
 
 
-def _read_block(
-    tensor: StoredTensor, rows: Int[np.ndarray, " rows"], dtype: jnp.dtype, block: tuple[slice, ...]
-) -> np.ndarray:
+def _name(path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+def _read_rows(tensor: StoredTensor, rows: Int[np.ndarray, " rows"], block: Block) -> np.ndarray:
     rows = rows[block[0]]
-    values = tensor[(slice(int(rows[0]), int(rows[-1]) + 1), *block[1:])]
-    if len(values) != len(rows):
-        values = values[rows - rows[0]]
-    return values.astype(dtype, copy=False)
+    values = tensor.read((slice(int(rows[0]), int(rows[-1]) + 1), *block[1:]))
+    return values if len(values) == len(rows) else values[rows - rows[0]]

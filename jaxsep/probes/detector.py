@@ -36,7 +36,7 @@ class Detector:
         expected = (len(self.layers), len(self.probe.weights) // len(self.layers))
         if states.shape[-2:] != expected:
             raise InputError(
-                f"Expected the states of layers {self.layers}, [..., {expected[0]}, {expected[1]}]; "
+                f"Expected states of layers {self.layers}, of a shape that ends in {expected}; "
                 f"got {states.shape}."
             )
         return self.probe.predict_proba(states.reshape(*states.shape[:-2], -1))

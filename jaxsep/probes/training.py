@@ -46,7 +46,8 @@ class Design(NamedTuple):
         if np.ptp(entropies) == 0:
             raise InputError(
                 f"All {len(entropies)} questions have the same semantic entropy "
-                f"({entropies[0]:.3f}), so a probe has nothing to learn. Mix easy and hard questions."
+                f"({entropies[0]:.3f}), so a probe has nothing to learn. "
+                "Mix easy and hard questions."
             )
         count = folds.max() + 1
         return cls(
@@ -75,13 +76,13 @@ class BandFit(NamedTuple):
 def fit_layer(states: Float[np.ndarray, "rows D"], design: Design) -> LayerFit:
     size = max(split.train.sum() for split in design.inner)
     logits = [_fit(states, split, size).logits(states) for split in design.inner]
-    return jax.device_get(LayerFit(np.stack(logits), _fit(states, design.final, len(states))))
+    return LayerFit(np.stack(logits), _fit(states, design.final, len(states)))
 
 
 def fit_band(states: Float[np.ndarray, "rows layers D"], split: Split) -> BandFit:
     features = states.reshape(len(states), -1)
     probe = _fit(features, split, len(features))
-    return jax.device_get(BandFit(probe.logits(features), probe))
+    return BandFit(np.asarray(probe.logits(features)), probe)
 
 
 def held_out_auroc(

@@ -16,7 +16,7 @@ def estimate_auroc(
     scores: Float[np.ndarray, "methods rows"],
     groups: Int[np.ndarray, " rows"],
 ) -> list[Estimate]:
-    """With a 95% percentile interval, from resampling whole groups: their rows are not independent."""
+    """With a 95% percentile interval, from resampling whole groups of related rows."""
     if labels.all() or not labels.any():
         return [None] * len(scores)
     names, groups = np.unique(groups, return_inverse=True)

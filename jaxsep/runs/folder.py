@@ -151,16 +151,6 @@ def read_manifest(storage: Storage) -> dict[str, Any] | None:
     return manifest
 
 
-def check_unused(storage: Storage) -> None:
-    """Refuses to start a run among other files."""
-    path = storage.path
-    if path.exists() and (
-        not path.is_dir()
-        or any(not entry.name.startswith((MANIFEST, ".")) for entry in path.iterdir())
-    ):
-        raise InputError(f"{path} exists and is not a run. Choose a new or empty folder.")
-
-
 def _index(wanted: Any, stored: Sequence[Any], what: str) -> int:
     if wanted not in stored:
         raise InputError(f"The run has no {what} {wanted!r}. It has {', '.join(map(str, stored))}.")

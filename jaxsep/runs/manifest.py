@@ -1,9 +1,12 @@
 """What a run was made with. A rerun must agree with all of it."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxsep.data.prompts import PromptTemplate
+
+if TYPE_CHECKING:
+    from jaxsep.models.decoder import DecoderConfig
 
 FORMAT_VERSION = 1
 
@@ -20,6 +23,20 @@ class Settings:
     taps: tuple[str, ...] = ("hidden",)
     layers: tuple[int, ...] | None = None  # None: every layer
     prompt: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
+
+    def for_model(self, config: "DecoderConfig") -> "Settings":
+        """With the layers spelled out in order, and no tap or layer twice."""
+        layers = tuple(sorted(set(config.layer_numbers(self.layers))))
+        return dataclasses.replace(self, taps=tuple(dict.fromkeys(self.taps)), layers=layers)
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    """How a run is carried out. Unlike its settings, these may change between starts."""
+
+    mesh: tuple[int, int] | None = None  # data, model; None: as data-parallel as fits
+    device_memory: int | None = None  # bytes; None: what the devices report
+    save_every: float = 30  # seconds
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

@@ -7,10 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 from orbax.checkpoint import v1 as ocp
-from tqdm import tqdm
 
+from jaxsep import hosts
+from jaxsep.data.questions import digest
 from jaxsep.probes import folds, training
 from jaxsep.probes.detector import Detector
+from jaxsep.probes.logistic import LogisticProbe
 from jaxsep.runs.evaluate import estimate_auroc
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.runs.scores import baseline_scores
@@ -24,12 +26,13 @@ class _Probes(NamedTuple):
     layers: training.LayerFit  # stacked
     bands: list[list[int]]  # for each fold, then for the final probe
     tested_logits: Float[np.ndarray, " rows"]  # each by the band probe that did not see the row
-    final: training.BandFit
+    final: LogisticProbe
 
 
 def train(run: Run, tap: str | None = None) -> dict[str, Any]:
     """Returns the results, which it also stores."""
     rows, tap = run.rows, tap or run.taps[0]
+    hosts.agree(digest(len(rows), tap), "The hosts see different rows. Is the run still growing?")
     groups, row_folds = folds.split(rows)
     entropies = np.array([row.semantic_entropy for row in rows], np.float32)
     design = training.Design.of(entropies, row_folds)
@@ -41,7 +44,7 @@ def train(run: Run, tap: str | None = None) -> dict[str, Any]:
     about = {"tap": tap, "layers": run.layers}
     ocp.save(run.storage.path / "probes", by_layer, overwrite=True, custom_metadata=about)
     Detector(
-        probe=chosen.final.probe,
+        probe=chosen.final,
         position=_DETECTOR_POSITION,
         tap=tap,
         layers=chosen.bands[-1],
@@ -49,22 +52,30 @@ def train(run: Run, tap: str | None = None) -> dict[str, Any]:
         model=run.manifest["model"],
         settings=run.manifest["settings"],
     ).save(run.storage.path / "detector")
-    run.storage.write_json(RESULTS, results)
+    if hosts.is_first():
+        run.storage.write_json(RESULTS, results)
+    hosts.wait()
     return results
 
 
 def _fit_position(run: Run, position: str, tap: str, design: training.Design) -> _Probes:
     states = run.activations(position, tap=tap)  # lazy: a layer or a band is read at a time
-    columns = tqdm(range(len(run.layers)), f"Probing {position.upper()}", unit="layer")
-    fits = [training.fit_layer(np.asarray(states[:, column]), design) for column in columns]
-    layers = jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+    layers = hosts.spread(
+        lambda column: training.fit_layer(np.asarray(states[:, column]), design),
+        range(len(run.layers)),
+        f"Probing each layer at {position.upper()}",
+    )
     bands = training.choose_bands(layers.inner_logits, design)
-    *tested, final = [
-        training.fit_band(np.asarray(states[:, band]), split)
-        for band, split in zip(bands, [*design.outer, design.final], strict=True)
-    ]
-    logits = np.choose(design.folds, [fit.logits for fit in tested])
-    return _Probes(layers, [run.layers[band] for band in bands], logits, final)
+    fits = hosts.spread(
+        lambda job: training.fit_band(np.asarray(states[:, job[0]]), job[1]),
+        list(zip(bands, [*design.outer, design.final], strict=True)),
+        f"Probing the best band at {position.upper()}",
+    )
+    tested, final = (
+        np.choose(design.folds, fits.logits),
+        jax.tree.map(lambda x: np.asarray(x[-1]), fits.probe),
+    )
+    return _Probes(layers, [run.layers[band] for band in bands], tested, final)
 
 
 def _evaluate(

@@ -1,29 +1,23 @@
 """The batch engine: any number of prompts through a fixed set of slots, refilled as they finish."""
 
 import collections
+import math
+import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int, UInt32
 
-from jaxsep.models.attention import PromptAttention
-from jaxsep.models.decoder import Decoder
-from jaxsep.sampling import programs
-from jaxsep.sampling.capacity import Capacity
-from jaxsep.sampling.prefill import Pack
+from jaxsep.models import lanes
+from jaxsep.models.decoder import Decoder, DecoderConfig
+from jaxsep.sampling.capacity import Capacity, Workload
+from jaxsep.sampling.packing import Packer, Prompt
+from jaxsep.sampling.programs import Programs, Status
 from jaxsep.sampling.state import Decoding, Samples
 from jaxsep.sampling.stopping import StopTable
 
 # Slots are as long as their longest prompt, so prompts of very different lengths run apart.
 _LENGTH_CLASSES = (128, 512, 2048, 8192, 32768)
-_LOOKAHEAD = 32  # prompts that do not fit, passed over while filling a pack
-
-
-class Prompt(NamedTuple):
-    tokens: Int[np.ndarray, " T"]
-    seed: UInt32[np.ndarray, " 2"]  # all of its samples' randomness
 
 
 def generate(
@@ -31,19 +25,39 @@ def generate(
     prompts: Sequence[Prompt],
     stop: StopTable,
     decoding: Decoding,
-    capacity: Capacity | None = None,
+    memory: float = math.inf,
 ) -> Iterator[tuple[int, Samples]]:
-    """Yields each prompt's index and answers, in the order that they finish."""
-    shared = _shared_length(prompts)
+    """Yields each prompt's index and answers, in the order that they finish.
+
+    It runs on the mesh that the model is on, in at most `memory` more bytes of each device.
+    """
+    mesh = lanes.mesh_of(model.embedding[...])
+    shape = mesh.shape["data"], mesh.size // mesh.shape["data"]
+    for members, work in workloads(model.config, prompts, decoding, model.dtype.itemsize, shape):
+        packer = Packer(
+            prompts, members, work.prefix, decoding.max_new_tokens, Capacity.plan(work, memory)
+        )
+        yield from Scheduler(model, stop, decoding, packer).run()
+
+
+def workloads(
+    config: DecoderConfig,
+    prompts: Sequence[Prompt],
+    decoding: Decoding,
+    itemsize: int,
+    mesh_shape: tuple[int, int],
+) -> Iterator[tuple[list[int], Workload]]:
+    """The indices of the prompts that run together, and what that asks of a lane."""
+    shared, (data, model_devices) = _shared_length(prompts), mesh_shape
     classes = collections.defaultdict(list)
     for index, prompt in enumerate(prompts):
         length = len(prompt.tokens)
-        is_long = length + decoding.max_new_tokens > model.config.rope.long_after
+        is_long = length + decoding.max_new_tokens > config.rope.long_after
         classes[is_long, np.searchsorted(_LENGTH_CLASSES, length - shared)].append(index)
     for members in classes.values():
         longest = max(len(prompts[index].tokens) for index in members) - shared
-        sizes = capacity or Capacity.plan(decoding, len(members), shared, longest)
-        yield from _Scheduler(model, prompts, members, shared, stop, decoding, sizes).run()
+        each = math.ceil(len(members) / data)
+        yield members, Workload(config, decoding, each, shared, longest, itemsize, model_devices)
 
 
 def _shared_length(prompts: Sequence[Prompt]) -> int:
@@ -55,114 +69,63 @@ def _shared_length(prompts: Sequence[Prompt]) -> int:
     return shared
 
 
-class _Scheduler:
-    def __init__(
-        self,
-        model: Decoder,
-        prompts: Sequence[Prompt],
-        members: list[int],
-        shared: int,
-        stop: StopTable,
-        decoding: Decoding,
-        capacity: Capacity,
-    ):
-        self.model, self.prompts, self.shared = model, prompts, shared
-        self.stop, self.decoding, self.capacity = stop, decoding, capacity
-        self.pending = collections.deque(members)
-        self.occupants: dict[int, int] = {}  # slot -> index of its prompt
+class Scheduler:
+    """Decides from device results alone, never from a clock, so hosts sharing a model agree."""
 
-        first = prompts[members[0]].tokens
-        prefix = _empty_admission(capacity, prefix_length=0)
-        prefix.pack.tokens[0, :shared] = first[:shared]
-        prefix.pack.final_lengths[:] = len(first) + decoding.max_new_tokens
-        prefix.pack.attention.positions[0] = np.arange(capacity.pack_tokens)
-        reading = programs.read(model, prefix.pack, programs.no_prefix(model, capacity), decoding)
-        self.state = programs.start(
-            model, prefix, np.int32(shared), reading, stop, decoding, capacity
+    def __init__(self, model: Decoder, stop: StopTable, decoding: Decoding, packer: Packer):
+        self.mesh = lanes.mesh_of(model.embedding[...])
+        self.model, self.stop = model, lanes.to_all(self.mesh, stop)
+        self.packer, self.capacity = packer, packer.capacity
+        self.programs = Programs(self.mesh, decoding, self.capacity)
+        count = self.mesh.shape["data"]
+        self.occupants = np.full((count, self.capacity.slots), -1)  # a prompt's index, or -1
+
+        prefix, length = lanes.to_lanes(
+            self.mesh, [(packer.prefix(), np.int32(packer.shared))] * count
         )
+        reading = self.programs.read(model, prefix.pack, self.programs.no_prefix(model))
+        self.state = self.programs.start((model, self.stop), prefix, length, reading)
 
     def run(self) -> Iterator[tuple[int, Samples]]:
-        capacity, waiting = self.capacity, 0
-        while self.pending or self.occupants:
-            free = [slot for slot in range(capacity.slots) if slot not in self.occupants]
-            worth_a_pack = min(len(self.pending), -(-capacity.pack_prompts * 2 // 3))
-            if (
-                self.pending
-                and len(free) >= worth_a_pack
-                and waiting < capacity.width * capacity.steps
-            ):
-                admission = self._next_admission(free)
-                reading = programs.read(
-                    self.model, admission.pack, self.state.prefix, self.decoding
-                )
-                self.state, status = programs.admit(
-                    self.state, admission, reading, self.stop, self.decoding
-                )
-            else:
-                width = capacity.width_for(waiting)
-                self.state, status = programs.advance(
-                    self.model, self.state, self.stop, self.decoding, width, capacity.steps
-                )
+        waiting = np.zeros(len(self.occupants), int)
+        while self.packer.pending or (self.occupants >= 0).any():
+            status = self._admit() if self._should_admit(waiting) else self._advance(waiting.max())
             busy, waiting = jax.device_get(status)
-            yield from self._collect([slot for slot in self.occupants if not busy[slot]])
+            yield from self._collect((self.occupants >= 0) & ~busy)
 
-    def _next_admission(self, free: list[int]) -> programs.Admission:
-        """Packs pending prompts end to end, each into the first row with room for it."""
-        admission = _empty_admission(self.capacity, self.shared)
-        pack, row_length = admission.pack, self.capacity.pack_tokens
-        used = np.zeros(self.capacity.pack_rows, int)
-        place, passed_over = 0, []
-        room = min(len(free), self.capacity.pack_prompts)
-        while self.pending and place < room and len(passed_over) < _LOOKAHEAD:
-            index = self.pending.popleft()
-            tokens, seed = self.prompts[index]
-            length = len(tokens) - self.shared
-            if not (fits := used + length <= row_length).any():
-                passed_over.append(index)
-                continue
-            row = fits.argmax()
-            columns = used[row] + np.arange(length)
-            used[row] += length
-            pack.tokens[row, columns] = tokens[self.shared :]
-            pack.final_lengths[row, columns] = len(tokens) + self.decoding.max_new_tokens
-            pack.attention.positions[row, columns] = np.arange(self.shared, len(tokens))
-            pack.attention.segments[row, columns] = place
-            pack.cells[place, :length] = row * row_length + columns
-            pack.lengths[place] = length
-            admission.seeds[place], admission.tickets[place] = seed, index
-            admission.slots[place] = free[place]
-            self.occupants[free[place]] = index
-            place += 1
-        self.pending.extendleft(reversed(passed_over))
-        return admission
+    def _should_admit(self, waiting: np.ndarray) -> bool:
+        """When steps are about to run short of work, and the packs would be reasonably full."""
+        worth_a_pack = min(len(self.packer.pending), self.capacity.pack_prompts * 2 / 3)
+        has_room = (self.occupants < 0).sum(-1).mean() >= worth_a_pack > 0
+        return has_room and waiting.mean() < self.capacity.width * self.capacity.steps
 
-    def _collect(self, finished: list[int]) -> Iterator[tuple[int, Samples]]:
-        size = self.capacity.pack_prompts
-        for start in range(0, len(finished), size):
-            slots = finished[start : start + size]
-            padded = np.resize(np.int32(slots), size)
-            batch = jax.device_get(programs.collect(self.state.questions, padded))
-            for place, slot in enumerate(slots):
+    def _admit(self) -> Status:
+        fair_share = math.ceil(len(self.packer.pending) / len(self.occupants))
+        admissions = []
+        for occupants in self.occupants:
+            admission = self.packer.take(np.flatnonzero(occupants < 0)[:fair_share].tolist())
+            used = admission.slots < self.capacity.slots
+            occupants[admission.slots[used]] = admission.tickets[used]
+            admissions.append(admission)
+        admission = lanes.to_lanes(self.mesh, admissions)
+        reading = self.programs.read(self.model, admission.pack, self.state.prefix)
+        self.state, status = self.programs.admit(self.stop, self.state, admission, reading)
+        return status
+
+    def _advance(self, waiting: int) -> Status:
+        width = next((w for w in self.capacity.widths if w >= waiting), self.capacity.width)
+        self.state, status = self.programs.advance[width]((self.model, self.stop), self.state)
+        return status
+
+    def _collect(self, finished: np.ndarray) -> Iterator[tuple[int, Samples]]:
+        while finished.any():
+            slots = np.argsort(~finished, kind="stable")[:, : self.capacity.pack_prompts]
+            sent = lanes.to_lanes(self.mesh, list(slots.astype(np.int32)))
+            batch = jax.device_get(self.programs.collect(None, self.state.questions, sent))
+            for lane, place in np.argwhere(np.take_along_axis(finished, slots, -1)):
+                at = lane, slots[lane, place]
+                index, self.occupants[at], finished[at] = int(self.occupants[at]), -1, False
                 yield (
-                    self.occupants.pop(slot),
-                    jax.tree.map(lambda x, at=place: x[at].copy(), batch),
+                    index,
+                    jax.tree.map(np.copy, jax.tree.map(operator.itemgetter((lane, place)), batch)),
                 )
-
-
-def _empty_admission(capacity: Capacity, prefix_length: int) -> programs.Admission:
-    rows, places = (capacity.pack_rows, capacity.pack_tokens), capacity.pack_prompts
-    pack = Pack(
-        tokens=np.zeros(rows, np.int32),
-        final_lengths=np.zeros(rows, np.int32),
-        attention=PromptAttention(
-            np.zeros(rows, np.int32), np.full(rows, -1, np.int32), np.int32(prefix_length)
-        ),
-        cells=np.zeros((places, capacity.prompt_tokens), np.int32),
-        lengths=np.ones(places, np.int32),
-    )
-    return programs.Admission(
-        pack,
-        seeds=np.zeros((places, 2), np.uint32),
-        tickets=np.zeros(places, np.int32),
-        slots=np.full(places, capacity.slots, np.int32),
-    )

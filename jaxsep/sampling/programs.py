@@ -1,14 +1,16 @@
-"""The compiled programs that the engine calls. None of them visits the host."""
+"""The compiled programs that the engine calls. Each runs in every lane."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxsep.models.attention import KeyValue
 from jaxsep.models.decoder import Decoder
+from jaxsep.models.lanes import per_lane
 from jaxsep.sampling import prefill
 from jaxsep.sampling.cache import empty_cache
 from jaxsep.sampling.capacity import Capacity
@@ -35,75 +37,76 @@ class Status(NamedTuple):
         return cls(state.questions.unfinished.any(-1), Queue.of(state.questions).length)
 
 
-read = jax.jit(prefill.read, static_argnames="decoding")
+@functools.cache
+class Programs:
+    """A program's first argument is shared by the lanes. The rest have a leading axis of lanes."""
 
+    def __init__(self, mesh: Mesh, decoding: Decoding, capacity: Capacity):
+        self._decoding, self._capacity = decoding, capacity
+        self.no_prefix = per_lane(self._no_prefix, mesh)
+        self.read = per_lane(self._read, mesh)
+        self.start = per_lane(self._start, mesh)
+        self.admit = per_lane(self._admit, mesh, donate=True)
+        self.advance = {
+            w: per_lane(self._advance_by(w), mesh, donate=True) for w in capacity.widths
+        }
+        self.collect = per_lane(self._collect, mesh)
 
-@functools.partial(jax.jit, static_argnames="capacity")
-def no_prefix(model: Decoder, capacity: Capacity) -> list[KeyValue]:
-    return empty_cache(model, capacity.prefix_tokens)
+    def _no_prefix(self, model: Decoder) -> list[KeyValue]:
+        return empty_cache(model, self._capacity.prefix_tokens)
 
+    def _read(self, model: Decoder, pack: prefill.Pack, prefix: list[KeyValue]) -> prefill.Reading:
+        return prefill.read(model, pack, prefix, self._decoding)
 
-@functools.partial(jax.jit, static_argnames=("decoding", "capacity"))
-def start(
-    model: Decoder,
-    prefix: Admission,
-    prefix_length: Int[Array, ""],
-    reading: prefill.Reading,
-    stop: StopTable,
-    decoding: Decoding,
-    capacity: Capacity,
-) -> State:
-    """A state that holds the prefix just read, and no question."""
-    shapes = jax.eval_shape(lambda: _begin(prefix, reading, stop, decoding))
-    return State(
-        jax.tree.map(lambda x: jnp.zeros((capacity.slots, *x.shape[1:]), x.dtype), shapes),
-        prefix_length,
-        jax.tree.map(lambda x: x[: capacity.prefix_tokens], reading.kept),
-        empty_cache(model, capacity.pool),
-    )
+    def _start(
+        self,
+        shared: tuple[Decoder, StopTable],
+        prefix: Admission,
+        length: Int[Array, ""],
+        reading: prefill.Reading,
+    ) -> State:
+        """A state that holds the prefix just read, and no question."""
+        (model, stop), capacity = shared, self._capacity
+        like = self._begin(stop, prefix, reading)
+        return State(
+            jax.tree.map(lambda x: jnp.zeros((capacity.slots, *x.shape[1:]), x.dtype), like),
+            length,
+            jax.tree.map(lambda x: x[: capacity.prefix_tokens], reading.kept),
+            empty_cache(model, capacity.pool),
+        )
 
+    def _admit(
+        self, stop: StopTable, state: State, admission: Admission, reading: prefill.Reading
+    ) -> tuple[State, Status]:
+        fresh, capacity = self._begin(stop, admission, reading), self._capacity
+        slots, cells = admission.slots, admission.pack.cells
+        entries = jnp.where(slots[:, None] < capacity.slots, fresh.prompt_entries, capacity.pool)
+        questions = jax.tree.map(
+            lambda x, new: x.at[slots].set(new, mode="drop"), state.questions, fresh
+        )
+        pool = jax.tree.map(
+            lambda x, new: x.at[entries].set(new[cells], mode="drop"), state.pool, reading.kept
+        )
+        state = state._replace(questions=questions, pool=pool)
+        return state, Status.of(state)
 
-@functools.partial(jax.jit, static_argnames="decoding", donate_argnames="state")
-def admit(
-    state: State,
-    admission: Admission,
-    reading: prefill.Reading,
-    stop: StopTable,
-    decoding: Decoding,
-) -> tuple[State, Status]:
-    fresh = _begin(admission, reading, stop, decoding)
-    used = admission.slots < len(state.questions.tickets)
-    entries = jnp.where(used[:, None], fresh.prompt_entries, len(state.pool[0].keys))
-    state = state._replace(
-        questions=jax.tree.map(
-            lambda old, new: old.at[admission.slots].set(new, mode="drop"), state.questions, fresh
-        ),
-        pool=jax.tree.map(
-            lambda old, new: old.at[entries].set(new[admission.pack.cells], mode="drop"),
-            state.pool,
-            reading.kept,
-        ),
-    )
-    return state, Status.of(state)
+    def _advance_by(self, width: int) -> Any:
+        def advance(shared: tuple[Decoder, StopTable], state: State) -> tuple[State, Status]:
+            def one_step(_: int, state: State) -> State:
+                return step(shared[0], state, shared[1], self._decoding, width)
 
+            state = jax.lax.fori_loop(0, self._capacity.steps, one_step, state)
+            return state, Status.of(state)
 
-@functools.partial(jax.jit, static_argnames=("decoding", "width", "steps"), donate_argnames="state")
-def advance(
-    model: Decoder, state: State, stop: StopTable, decoding: Decoding, width: int, steps: int
-) -> tuple[State, Status]:
-    state = jax.lax.fori_loop(0, steps, lambda _, s: step(model, s, stop, decoding, width), state)
-    return state, Status.of(state)
+        return advance
 
+    def _collect(self, _: None, questions: Questions, slots: Int[Array, " A"]) -> Samples:
+        return jax.tree.map(lambda x: x[slots], questions.samples())
 
-@jax.jit
-def collect(questions: Questions, slots: Int[Array, " A"]) -> Samples:
-    return jax.tree.map(lambda x: x[slots], questions.samples())
-
-
-def _begin(
-    admission: Admission, reading: prefill.Reading, stop: StopTable, decoding: Decoding
-) -> Questions:
-    keys = jax.random.wrap_key_data(admission.seeds, impl="threefry2x32")
-    size = admission.pack.cells.shape[1]
-    entries = admission.slots[:, None] * size + jnp.arange(size)[None]
-    return prefill.begin(admission.pack, reading, keys, admission.tickets, entries, stop, decoding)
+    def _begin(self, stop: StopTable, admission: Admission, reading: prefill.Reading) -> Questions:
+        keys = jax.random.wrap_key_data(admission.seeds, impl="threefry2x32")
+        size = self._capacity.prompt_tokens
+        entries = admission.slots[:, None] * size + jnp.arange(size)[None]
+        return prefill.begin(
+            admission.pack, reading, keys, admission.tickets, entries, stop, self._decoding
+        )

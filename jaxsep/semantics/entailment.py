@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
@@ -11,14 +12,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jaxsep.errors import InputError
+from jaxsep.models import lanes
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.deberta import Deberta, Packed
-from jaxsep.models.deberta_loading import load_deberta, read_config
+from jaxsep.models.deberta import Deberta, DebertaConfig, Packed
+from jaxsep.models.deberta_loading import load_deberta
 
 Pair = tuple[str, str]  # premise, hypothesis
 
 _GRID_LENGTHS = (24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512)
-MAX_PAIR_TOKENS = _GRID_LENGTHS[-1]
+_TYPICAL_PAIR = 32  # tokens
 _BATCHES_AHEAD = 8  # enough waiting pairs to fill a batch with ones of similar length
 
 
@@ -45,22 +47,31 @@ class NliJudge:
     """A premise entails a hypothesis when that is the NLI model's likeliest label."""
 
     def __init__(self, model: Deberta, tokenizer: Any, batch_tokens: int | None = None):
-        self.model, self.distances = model, model.project_distances()
-        self.label = entailment_label(model.config.labels)
-        self.tokenizer = tokenizer
-        self.batch_tokens = batch_tokens or (1024 if jax.default_backend() == "cpu" else 16384)
+        self.label, self.tokenizer = entailment_label(model.config.labels), tokenizer
+        self.max_tokens = min(_GRID_LENGTHS[-1], model.config.context)
+        self.batch_tokens = batch_tokens or batch_tokens_within(model.config, math.inf)
         self.pairs_computed = self.tokens_computed = 0
+        self._mesh = lanes.mesh_of(model.embedding[...])
+        self._shared = model, model.project_distances()
+        self._classify = lanes.per_lane(_classify, self._mesh, gather=True)
         self._submitted: list[tuple[Hashable, Pair]] = []
         self._waiting: list[_Waiting] = []
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, dtype: DTypeLike | None = None) -> "NliJudge":
-        return cls(load_deberta(checkpoint, dtype), checkpoint.tokenizer)
+    def load(
+        cls,
+        checkpoint: Checkpoint,
+        dtype: DTypeLike | None = None,
+        devices: np.ndarray | None = None,
+        batch_tokens: int | None = None,
+    ) -> "NliJudge":
+        tokenizer = checkpoint.tokenizer
+        return cls(load_deberta(checkpoint, dtype, devices), tokenizer, batch_tokens)
 
     @property
     def wants_more(self) -> bool:
         pairs = len(self._submitted) + len(self._waiting)
-        return pairs * _GRID_LENGTHS[1] < _BATCHES_AHEAD * self.batch_tokens
+        return pairs * _TYPICAL_PAIR < _BATCHES_AHEAD * self.batch_tokens * self._mesh.size
 
     def submit(self, ticket: Hashable, pair: Pair) -> None:
         self._submitted.append((ticket, pair))
@@ -70,44 +81,70 @@ class NliJudge:
             tickets, pairs = zip(*self._submitted, strict=True)
             self._waiting += map(_Waiting, tickets, self.encode(pairs))
             self._submitted = []
-        batch, tokens, length = self._take_batch()
-        logits = self.logits([pair.tokens for pair in batch], tokens, length)
+        batches, tokens, length = self._take_batches()
+        logits = self.logits([[pair.tokens for pair in batch] for batch in batches], tokens, length)
         if not np.isfinite(logits).all():
             raise InputError("The entailment model gave non-finite logits. Are its weights sound?")
-        self.pairs_computed += len(batch)
-        self.tokens_computed += sum(len(pair.tokens) for pair in batch)
+        taken = [pair for batch in batches for pair in batch]
+        self.pairs_computed += len(taken)
+        self.tokens_computed += sum(len(pair.tokens) for pair in taken)
         verdicts = (logits.argmax(-1) == self.label).tolist()
-        return [(pair.ticket, verdict) for pair, verdict in zip(batch, verdicts, strict=True)]
+        return [(pair.ticket, verdict) for pair, verdict in zip(taken, verdicts, strict=True)]
 
     def encode(self, pairs: Sequence[Pair]) -> list[list[int]]:
         """Too long a pair loses the start of its texts, so that the answers at their ends stay."""
         self.tokenizer.truncation_side = "left"
-        limit = min(MAX_PAIR_TOKENS, self.model.config.context)
         premises, hypotheses = map(list, zip(*pairs, strict=True))
-        return self.tokenizer(premises, hypotheses, truncation=True, max_length=limit)["input_ids"]
+        return self.tokenizer(premises, hypotheses, truncation=True, max_length=self.max_tokens)[
+            "input_ids"
+        ]
 
     def logits(
-        self, sequences: Sequence[Sequence[int]], tokens: int, length: int
+        self, batches: Sequence[Sequence[Sequence[int]]], tokens: int, length: int
     ) -> Float[np.ndarray, "pairs labels"]:
-        packed = Packed.of(sequences, tokens, _grid_rows(tokens, length), length)
-        return np.asarray(self.model(jax.device_put(packed), self.distances))[: len(sequences)]
+        """For one batch a lane, each of at most `tokens` in sequences of at most `length`."""
+        packs = [Packed.of(batch, tokens, _grid_rows(tokens, length), length) for batch in batches]
+        logits = np.asarray(self._classify(self._shared, lanes.to_lanes(self._mesh, packs)))
+        return np.concatenate([own[: len(b)] for own, b in zip(logits, batches, strict=True)])
 
-    def _take_batch(self) -> tuple[list[_Waiting], int, int]:
+    def _take_batches(self) -> tuple[list[list[_Waiting]], int, int]:
         """The oldest pair sets the grid's length, and the longest pairs that fit it join in."""
-        length = _grid_length(len(self._waiting[0].tokens))
+        length, count = _grid_length(len(self._waiting[0].tokens)), self._mesh.size
         fitting = [pair for pair in self._waiting if len(pair.tokens) <= length]
         fitting.sort(key=lambda pair: -_grid_length(len(pair.tokens)))
-        few = sum(len(pair.tokens) for pair in fitting) <= self.batch_tokens // 2
+        few = sum(len(pair.tokens) for pair in fitting) <= count * self.batch_tokens // 2
         tokens = max(self.batch_tokens // 4 if few else self.batch_tokens, length)
-        batch: list[_Waiting] = []
-        room, rows = tokens, _grid_rows(tokens, length)
-        for pair in fitting:
-            if len(pair.tokens) <= room and len(batch) < rows:
-                batch.append(pair)
-                room -= len(pair.tokens)
-        taken = set(map(id, batch))
+        batches: list[list[_Waiting]] = [[] for _ in range(count)]
+        rows = _grid_rows(tokens, length)
+        for lane, batch in enumerate(batches):
+            room = tokens
+            for pair in fitting[lane::count]:
+                if len(pair.tokens) <= room and len(batch) < rows:
+                    batch.append(pair)
+                    room -= len(pair.tokens)
+        taken = {id(pair) for batch in batches for pair in batch}
         self._waiting = [pair for pair in self._waiting if id(pair) not in taken]
-        return batch, tokens, length
+        return batches, tokens, length
+
+
+def _classify(shared: tuple[Deberta, list[jax.Array]], packed: Packed) -> jax.Array:
+    model, distances = shared
+    return model(packed, distances)
+
+
+def batch_bytes(config: DebertaConfig, tokens: int) -> int:
+    """A generous estimate of what a device needs besides the weights."""
+    distances = config.num_layers * 4 * config.span * config.width
+    scores = 6 * config.num_heads * min(_GRID_LENGTHS[-1], config.context)
+    return 4 * (distances + tokens * (2 * config.mlp_width + 8 * config.width + scores))
+
+
+def batch_tokens_within(config: DebertaConfig, memory: float) -> int:
+    """Enough to keep this kind of device busy, or fewer if that would take more memory."""
+    tokens = 1024 if jax.default_backend() == "cpu" else 16384
+    while tokens > _GRID_LENGTHS[-1] and batch_bytes(config, tokens) > memory:
+        tokens //= 2
+    return tokens
 
 
 def entailment_label(labels: Sequence[str]) -> int:
@@ -117,11 +154,6 @@ def entailment_label(labels: Sequence[str]) -> int:
             f"Expected an NLI model with the label 'entailment'; its id2label has {list(labels)}."
         )
     return names.index("entailment")
-
-
-def check_nli(checkpoint: Checkpoint) -> None:
-    """Refuses a model that cannot judge entailment, without fetching its weights."""
-    entailment_label(read_config(checkpoint).labels)
 
 
 def _grid_length(tokens: int) -> int:

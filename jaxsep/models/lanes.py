@@ -1,0 +1,69 @@
+"""Data parallelism. A lane is one position along a mesh's "data" axis, with work of its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxsep.models.attention import KeyValue
+
+Tree = TypeVar("Tree")
+
+
+def mesh_of(weight: jax.Array) -> Mesh:
+    """The mesh that a weight was loaded onto. A lone device is a mesh of one."""
+    if isinstance(weight.sharding, NamedSharding) and isinstance(weight.sharding.mesh, Mesh):
+        return weight.sharding.mesh
+    return Mesh(np.array([[*weight.sharding.device_set]]), ("data", "kv"))
+
+
+def per_lane(
+    function: Callable[..., Any], mesh: Mesh, *, donate: bool = False, gather: bool = False
+) -> Any:
+    """Compiles `function(shared, *own)` to run in every lane, with no traffic between lanes.
+
+    The `own` arguments and the results gain a leading axis of lanes. Within a lane the compiler
+    splits the work over the mesh's other axes. `donate` reuses the memory of the first `own`
+    argument, and `gather` gives every device every lane's results.
+    """
+
+    def in_lane(shared: Any, own: tuple) -> Any:
+        results = function(shared, *jax.tree.map(lambda x: x[0], own))
+        return jax.tree.map(lambda x: x[None], results)
+
+    def settle(part: Any) -> Any:
+        axes = ("data", None, "kv") if isinstance(part, KeyValue) else () if gather else ("data",)
+        return jax.lax.with_sharding_constraint(part, NamedSharding(mesh, PartitionSpec(*axes)))
+
+    def program(shared: Any, *own: Any) -> Any:
+        results = jax.shard_map(
+            in_lane,
+            mesh=mesh,
+            in_specs=(PartitionSpec(), PartitionSpec("data")),
+            out_specs=PartitionSpec("data"),
+            axis_names={"data"},
+            check_vma=False,
+        )(shared, own)
+        return jax.tree.map(settle, results, is_leaf=lambda part: isinstance(part, KeyValue))
+
+    program.__name__ = function.__name__  # for profiles
+    return jax.jit(program, donate_argnums=(1,) if donate else ())
+
+
+def to_lanes(mesh: Mesh, trees: Sequence[Tree]) -> Tree:
+    """Sends one tree of host arrays to each lane."""
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+    return _put(stacked, NamedSharding(mesh, PartitionSpec("data")))
+
+
+def to_all(mesh: Mesh, tree: Tree) -> Tree:
+    return _put(jax.device_get(tree), NamedSharding(mesh, PartitionSpec()))
+
+
+def _put(tree: Tree, sharding: NamedSharding) -> Tree:
+    # Unlike device_put, this does not stop to compare the hosts' values.
+    return jax.tree.map(
+        lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), tree
+    )

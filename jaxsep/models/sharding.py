@@ -1,0 +1,47 @@
+"""How a decoder is laid out on a data x model grid of devices.
+
+The model axis is cut in two, "kv" and "group". Key-value heads are split over "kv", which always
+divides them, and so are replicated over "group". What cannot be split evenly is replicated.
+"""
+
+import math
+
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxsep.models.decoder import DecoderConfig
+from jaxsep.models.weights import Placement
+
+
+def decoder_mesh(config: DecoderConfig, devices: np.ndarray) -> Mesh:
+    """`devices` is [data, model]."""
+    sizes = model_axes(config, devices.shape[1])
+    return Mesh(devices.reshape(len(devices), *sizes.values()), ("data", *sizes))
+
+
+def model_axes(config: DecoderConfig, model_devices: int) -> dict[str, int]:
+    kv = math.gcd(config.num_kv_heads, model_devices)
+    return {"kv": kv, "group": model_devices // kv}
+
+
+def split_axes(config: DecoderConfig, model_devices: int) -> dict[str | None, tuple[str, ...]]:
+    """For each name of a weight's axis, the mesh axes that it is split over."""
+    sizes = model_axes(config, model_devices)
+    # A query head must stay on a device that has its key-value head.
+    heads_divide = sizes["kv"] == config.num_kv_heads and config.num_heads % model_devices == 0
+    return {
+        None: (),
+        "kv": ("kv",),
+        "heads": tuple(sizes) if heads_divide else ("kv",),
+        "mlp": tuple(sizes) if config.mlp_width % model_devices == 0 else (),
+        "vocabulary": tuple(sizes) if config.vocabulary % model_devices == 0 else (),
+    }
+
+
+def decoder_placement(config: DecoderConfig, mesh: Mesh) -> Placement:
+    split = split_axes(config, mesh.size // mesh.shape["data"])
+    return lambda axes: NamedSharding(mesh, PartitionSpec(*(split[axis] or None for axis in axes)))
+
+
+def replicated(mesh: Mesh) -> Placement:
+    return lambda axes: NamedSharding(mesh, PartitionSpec())
