@@ -1,7 +1,10 @@
 """Whole files in a local folder or a bucket. A file appears complete, or not at all."""
 
+import contextlib
 import json
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import tensorstore as ts
@@ -25,21 +28,27 @@ class Storage:
         return result.value if result.state == "value" else None
 
     def read_json(self, name: str) -> Any:
-        return None if (content := self.read(name)) is None else self.parse(name, content)
-
-    def parse(self, name: str, content: bytes) -> Any:
-        try:
-            return json.loads(content)
-        except ValueError as error:
-            raise InputError(f"{self.path / name} is damaged: {error}.") from error
+        content = self.read(name)
+        with self.damage_reported(name):
+            return None if content is None else json.loads(content)
 
     def write(self, name: str, content: str | bytes) -> None:
-        try:
+        with self.write_failure_reported(name):
             self.store.write(name, content).result()
+
+    @contextlib.contextmanager
+    def damage_reported(self, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.path / name} is damaged: {_cause(error)}.") from error
+
+    @contextlib.contextmanager
+    def write_failure_reported(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except ValueError as error:  # how TensorStore reports a full disk or a lack of permission
-            raise OSError(
-                f"Cannot write {self.path / name}: {str(error).split(' [')[0]}"
-            ) from error
+            raise OSError(f"Cannot write {self.path / name}: {_cause(error)}.") from error
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
@@ -52,6 +61,11 @@ class Storage:
 
     def list(self, folder: str) -> list[str]:
         return sorted(key.decode() for key in (self.store / f"{folder}/").list().result())
+
+
+def _cause(error: Exception) -> str:
+    """TensorStore's messages end in pages of bracketed detail."""
+    return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", str(error))[0]
 
 
 def check_version(stored: Any, supported: int, what: str) -> None:

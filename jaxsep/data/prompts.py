@@ -9,6 +9,7 @@ from jaxsep.data.questions import one_line
 from jaxsep.errors import InputError
 
 # Some chat templates print today's date, which would change a run's prompt overnight.
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 
 
@@ -28,7 +29,10 @@ class PromptTemplate:
         """The same prompt through the tokenizer's chat template."""
         if not tokenizer.chat_template:
             raise InputError("The model has no chat template. Use the plain prompt.")
-        return dataclasses.replace(self, chat_template=tokenizer.get_chat_template())
+        dated = _TODAY.sub(
+            lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template()
+        )
+        return dataclasses.replace(self, chat_template=dated)
 
 
 class Prompter:
@@ -56,7 +60,6 @@ class Prompter:
             chat_template=template.chat_template,
             add_generation_prompt=True,
             tokenize=False,
-            strftime_now=_TEMPLATE_DATE.strftime,
         )
 
     def tokens(self, question: str) -> list[int]:

@@ -1,7 +1,6 @@
 """From a checkpoint to a DeBERTa classifier."""
 
 import numpy as np
-from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxsep.errors import InputError
@@ -120,6 +119,5 @@ def describe(checkpoint: Checkpoint) -> tuple[Deberta, weights.WeightTable]:
 def load_deberta(
     checkpoint: Checkpoint, dtype: DTypeLike | None = None, devices: np.ndarray | None = None
 ) -> Deberta:
-    """The model is small, so each of the `devices` gets a copy and is a lane of its own."""
-    place = None if devices is None else sharding.replicated(Mesh(devices.ravel(), ("data",)))
+    place = None if devices is None else sharding.a_copy_each(devices)
     return loading.load(*describe(checkpoint), checkpoint, resolve_dtype(dtype), place)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require
 from jaxsep.models.attention import Attention, KeyValue, PromptAttention
 from jaxsep.models.layers import Linear, RMSNorm, product, weight
 from jaxsep.models.rope import Rope, Rotation, rotate
@@ -167,6 +167,8 @@ class Decoder(nnx.Module):
         """
         tokens, real = as_batch(self.config, token_ids, mask)
         columns = jnp.arange(tokens.shape[1]) if positions is None else jnp.asarray(positions)
+        inside = (columns >= -tokens.shape[1]) & (columns < tokens.shape[1])
+        require(inside, f"A position is outside the {tokens.shape[1]} columns of token_ids.")
         sites = Sites.of(self.config, [tap], layers)
         return _activations(self, tokens, real, jnp.atleast_2d(columns), sites)
 
@@ -177,7 +179,7 @@ def as_batch(
     mask: Bool[ArrayLike, "B T"] | None,
     new_tokens: int = 0,
 ) -> tuple[Int[Array, "B T"], Bool[Array, "B T"]]:
-    """Checks a caller's tokens and mask, as far as their shapes tell."""
+    """Checks a caller's tokens and mask."""
     tokens = jnp.asarray(token_ids, jnp.int32)
     real = jnp.ones(tokens.shape, bool) if mask is None else jnp.asarray(mask, bool)
     if tokens.ndim != 2 or tokens.size == 0 or real.shape != tokens.shape:
@@ -190,7 +192,11 @@ def as_batch(
             f"{tokens.shape[1]} prompt tokens and {new_tokens} new ones do not fit the model's "
             f"context of {config.context}."
         )
-    return jnp.where(real, tokens, 0), real
+    tokens = jnp.where(real, tokens, 0)
+    require(real.any(-1), "A row's mask has no real token.")
+    known = (tokens >= 0) & (tokens < config.vocabulary)
+    require(known, f"A token id is outside the model's vocabulary of {config.vocabulary}.")
+    return tokens, real
 
 
 def padded_attention(real: Bool[Array, "B T"]) -> PromptAttention:

@@ -97,11 +97,7 @@ def load_decoder(
 ) -> Decoder:
     """`devices` is [data, model]."""
     model, table = describe(checkpoint)
-    place = None
-    if devices is not None:
-        place = sharding.decoder_placement(
-            model.config, sharding.decoder_mesh(model.config, devices)
-        )
+    place = None if devices is None else sharding.for_decoder(model.config, devices)
     return loading.load(model, table, checkpoint, resolve_dtype(dtype), place)
 
 

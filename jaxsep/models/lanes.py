@@ -33,10 +33,6 @@ def per_lane(
         results = function(shared, *jax.tree.map(lambda x: x[0], own))
         return jax.tree.map(lambda x: x[None], results)
 
-    def settle(part: Any) -> Any:
-        axes = ("data", None, "kv") if isinstance(part, KeyValue) else () if gather else ("data",)
-        return jax.lax.with_sharding_constraint(part, NamedSharding(mesh, PartitionSpec(*axes)))
-
     def program(shared: Any, *own: Any) -> Any:
         results = jax.shard_map(
             in_lane,
@@ -46,10 +42,20 @@ def per_lane(
             axis_names={"data"},
             check_vma=False,
         )(shared, own)
-        return jax.tree.map(settle, results, is_leaf=lambda part: isinstance(part, KeyValue))
+        return jax.lax.with_sharding_constraint(results, shardings(mesh, results, gather))
 
     program.__name__ = function.__name__  # for profiles
     return jax.jit(program, donate_argnums=(1,) if donate else ())
+
+
+def shardings(mesh: Mesh, results: Any, gather: bool = False) -> Any:
+    """Where a program's results lie: in their lanes, with keys and values split by head."""
+
+    def place(part: Any) -> Any:
+        axes = ("data", None, "kv") if isinstance(part, KeyValue) else () if gather else ("data",)
+        return jax.tree.map(lambda _: NamedSharding(mesh, PartitionSpec(*axes)), part)
+
+    return jax.tree.map(place, results, is_leaf=lambda part: isinstance(part, KeyValue))
 
 
 def to_lanes(mesh: Mesh, trees: Sequence[Tree]) -> Tree:

@@ -51,23 +51,23 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
-        on_cpu = _weight_first if len(rows) <= 256 else _rows_first
-        y = jax.lax.platform_dependent(rows, self.weight[...], cpu=on_cpu, default=_rows_first)
+        y = jax.lax.platform_dependent(rows, self.weight[...], cpu=_on_cpu, default=_elsewhere)
         y = y.reshape(*x.shape[:-1], -1)
         return y if self.bias is None else y + broadcast_last(self.bias[...], y)
 
 
-def _rows_first(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
+def _elsewhere(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
     return product("ri,oi->ro", x, w)
 
 
-def _weight_first(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
-    """A CPU repacks a product's right side on every call, so with few rows they should be it.
-
-    The barriers keep the compiler from swapping the sides back.
-    """
+def _on_cpu(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
+    """The result is float32 at first, or a CPU would make a float32 copy of a bfloat16 weight."""
+    if len(x) > 256:
+        return product("ri,oi->ro", x, w, jnp.float32).astype(x.dtype)
+    # A CPU repacks a product's right side on every call, so a few rows should be that side. The
+    # barriers keep the compiler from swapping the sides back.
     barrier = jax.lax.optimization_barrier
-    return barrier(product("oi,ir->or", w, barrier(x.T))).T
+    return barrier(product("oi,ir->or", w, barrier(x.T), jnp.float32)).T.astype(x.dtype)
 
 
 class RMSNorm(nnx.Module):

@@ -1,6 +1,7 @@
 """Reading a model's weights from published files or from Orbax, and converting them to Orbax."""
 
 import os
+from typing import Any
 
 import jax
 from flax import nnx
@@ -29,12 +30,11 @@ def load(
     if checkpoint.conversion:
         from orbax.checkpoint import v1 as ocp  # slow to import, and seldom needed
 
-        try:
-            stored = ocp.load(Storage(checkpoint.name).path / _ORBAX_FOLDER, targets)
-        except (ValueError, OSError) as error:
-            raise InputError(f"The weights of {checkpoint.name} do not load: {error}") from error
-        # Orbax ties arrays to a device, which would keep them from `pmap`.
-        values = stored if place else jax.device_put(jax.device_get(stored))
+        storage = Storage(checkpoint.name)
+        with storage.damage_reported(_ORBAX_FOLDER):
+            values: Any = ocp.load(storage.path / _ORBAX_FOLDER, targets if place else None)
+        if not place:  # read on the host: Orbax would tie arrays to a device, away from `pmap`
+            values = {name: jax.device_put(values.pop(name).astype(dtype)) for name in targets}
     else:
         located = weights.locate(model, list_tensors(checkpoint.weight_files()), table)
         values = {name: weights.read(located[name], target) for name, target in targets.items()}

@@ -38,10 +38,11 @@ def split_axes(config: DecoderConfig, model_devices: int) -> dict[str | None, tu
     }
 
 
-def decoder_placement(config: DecoderConfig, mesh: Mesh) -> Placement:
-    split = split_axes(config, mesh.size // mesh.shape["data"])
+def for_decoder(config: DecoderConfig, devices: np.ndarray) -> Placement:
+    mesh, split = decoder_mesh(config, devices), split_axes(config, devices.shape[1])
     return lambda axes: NamedSharding(mesh, PartitionSpec(*(split[axis] or None for axis in axes)))
 
 
-def replicated(mesh: Mesh) -> Placement:
-    return lambda axes: NamedSharding(mesh, PartitionSpec())
+def a_copy_each(devices: np.ndarray) -> Placement:
+    """For a small model: every device is a lane of its own."""
+    return lambda axes: NamedSharding(Mesh(devices.ravel(), ("data",)), PartitionSpec())

@@ -49,11 +49,12 @@ class Detector:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Detector":
         path = Storage(folder).path
-        if not ocp.is_orbax_checkpoint(path):
+        is_orbax = ocp.is_orbax_checkpoint(path)
+        about: Any = ocp.checkpointables_metadata(path).custom_metadata if is_orbax else None
+        if "threshold" not in (about or {}):
             raise InputError(
                 f"{path} is not a detector. `jaxsep train` writes one to RUN/detector."
             )
-        about: Any = ocp.checkpointables_metadata(path).custom_metadata
         check_version(about, FORMAT_VERSION, str(path))
         del about["format_version"]
         arrays: Any = ocp.load(path)

@@ -12,7 +12,7 @@ import optax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require
 
 _STEPS_A_ROUND, _MAX_ROUNDS = 12, 40
 _TOLERANCE = 1e-3  # of the gradient's norm in whitened coordinates: the distance to the optimum
@@ -55,6 +55,8 @@ def fit_logistic(
             f"Expected features [rows, D] with a label and weight a row; "
             f"got {x.shape}, {y.shape} and {w.shape}."
         )
+    require((y >= 0) & (y <= 1) & (w >= 0), "Expected labels between 0 and 1, and weights >= 0.")
+    require(jnp.isfinite(x), "Expected finite features.")
     return _fit(x, y, w)
 
 

@@ -83,7 +83,9 @@ class Run:
             name, extension = os.path.splitext(file)
             if extension == ".jsonl":
                 lines = (self.storage.read(f"rows/{file}") or b"").splitlines()
-                yield name, [Row(**self.storage.parse(f"rows/{file}", line)) for line in lines]
+                with self.storage.damage_reported(f"rows/{file}"):
+                    rows = [Row(**json.loads(line)) for line in lines]
+                yield name, rows
 
     def write_shard(
         self, rows: Sequence[Row], states: Float[np.ndarray, "rows positions taps layers D"]
@@ -96,7 +98,8 @@ class Run:
         array = self._open(
             name, create=True, dtype=states.dtype, shape=states.shape, chunk_layout=layout
         )
-        array.result().write(states).result()
+        with self.storage.write_failure_reported(f"activations/{name}"):
+            array.result().write(states).result()
         lines = (json.dumps(dataclasses.asdict(row), ensure_ascii=False) + "\n" for row in rows)
         self.storage.write(f"rows/{name}.jsonl", "".join(lines))
 
@@ -124,12 +127,8 @@ class Run:
     def _arrays(self) -> list[ts.TensorStore]:
         if not (sizes := self._contents[1]):
             raise InputError(f"{self.storage.path} has no labelled rows yet.")
-        try:
+        with self.storage.damage_reported():
             arrays = [opening.result() for opening in [self._open(name) for name in sizes]]
-        except ValueError as error:
-            raise InputError(
-                f"{self.storage.path} is damaged: {str(error).split(' [')[0]}"
-            ) from error
         if [array.shape[0] for array in arrays] != list(sizes.values()):
             raise InputError(
                 f"{self.storage.path} is damaged: rows and activations differ in number."

@@ -60,14 +60,19 @@ def train(run: Run, tap: str | None = None) -> dict[str, Any]:
 
 def _fit_position(run: Run, position: str, tap: str, design: training.Design) -> _Probes:
     states = run.activations(position, tap=tap)  # lazy: a layer or a band is read at a time
+
+    def read(columns: int | slice) -> np.ndarray:
+        with run.storage.damage_reported():
+            return np.asarray(states[:, columns])
+
     layers = hosts.spread(
-        lambda column: training.fit_layer(np.asarray(states[:, column]), design),
+        lambda column: training.fit_layer(read(column), design),
         range(len(run.layers)),
         f"Probing each layer at {position.upper()}",
     )
     bands = training.choose_bands(layers.inner_logits, design)
     fits = hosts.spread(
-        lambda job: training.fit_band(np.asarray(states[:, job[0]]), job[1]),
+        lambda job: training.fit_band(read(job[0]), job[1]),
         list(zip(bands, [*design.outer, design.final], strict=True)),
         f"Probing the best band at {position.upper()}",
     )

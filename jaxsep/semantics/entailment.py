@@ -112,7 +112,8 @@ class NliJudge:
         length, count = _grid_length(len(self._waiting[0].tokens)), self._mesh.size
         fitting = [pair for pair in self._waiting if len(pair.tokens) <= length]
         fitting.sort(key=lambda pair: -_grid_length(len(pair.tokens)))
-        few = sum(len(pair.tokens) for pair in fitting) <= count * self.batch_tokens // 2
+        at_most = fitting[: count * _grid_rows(self.batch_tokens, length)]
+        few = sum(len(pair.tokens) for pair in at_most) <= count * self.batch_tokens // 2
         tokens = max(self.batch_tokens // 4 if few else self.batch_tokens, length)
         batches: list[list[_Waiting]] = [[] for _ in range(count)]
         rows = _grid_rows(tokens, length)

@@ -1,0 +1,63 @@
+"""The papers' models as shapes alone, so that nothing needs downloading."""
+
+import dataclasses
+
+from jaxsep.models.deberta import DebertaConfig
+from jaxsep.models.decoder import DecoderConfig, Sites
+from jaxsep.models.rope import Rope
+from jaxsep.sampling.choice import Choice
+from jaxsep.sampling.state import Decoding
+
+
+def _llama_2(width: int, mlp_width: int, layers: int, heads: int, kv_heads: int) -> DecoderConfig:
+    return DecoderConfig(
+        vocabulary=32000,
+        width=width,
+        mlp_width=mlp_width,
+        num_layers=layers,
+        num_heads=heads,
+        num_kv_heads=kv_heads,
+        head_dim=width // heads,
+        context=4096,
+        window=None,
+        rope=Rope.from_config({"rope_type": "default", "rope_theta": 1e4}, width // heads, 4096),
+        norm_epsilon=1e-5,
+        attention_bias=False,
+        mlp_bias=False,
+        tied_head=False,
+        end_tokens=(2,),
+    )
+
+
+_DEBERTA_LARGE = DebertaConfig(
+    vocabulary=50265,
+    width=1024,
+    mlp_width=4096,
+    num_layers=24,
+    num_heads=16,
+    context=512,
+    max_distance=512,
+    distance_buckets=0,
+    norm_epsilon=1e-7,
+    norm_distances=False,
+    shared_projections=False,
+    key_bias=False,
+    convolution=None,
+    labels=("contradiction", "neutral", "entailment"),
+)
+_TOY_DEBERTA = dataclasses.replace(
+    _DEBERTA_LARGE, width=32, mlp_width=64, num_layers=2, num_heads=2
+)
+
+SIZES = {
+    "toy": (dataclasses.replace(_llama_2(64, 128, 2, 8, 4), vocabulary=2048), _TOY_DEBERTA),
+    "7b": (_llama_2(4096, 11008, 32, 32, 32), _DEBERTA_LARGE),
+    "70b": (_llama_2(8192, 28672, 80, 64, 8), _DEBERTA_LARGE),
+}
+
+
+def labelling(config: DecoderConfig) -> Decoding:
+    """What `jaxsep label` decodes by default."""
+    return Decoding(
+        50, 10, Choice(), Sites.of(config, ["hidden"], None), greedy_first=True, tracked=1
+    )

@@ -1,0 +1,46 @@
+import os
+
+import jax
+import pytest
+
+from tests import commands, tiny
+
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One for the session and its child processes, away from the user's own."""
+    folder = str(tmp_path_factory.mktemp("xla"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """A folder with a tiny language model whose answers end at all sorts of lengths."""
+    folder = tmp_path_factory.mktemp("llama")
+    tiny.save_decoder(
+        folder, "llama", eos_token_id=[2, *range(300, 340)], max_position_embeddings=1024
+    )
+    tiny.byte_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def nli(tmp_path_factory):
+    """A folder with a tiny NLI model, which finds about half of all pairs entailed."""
+    folder = tmp_path_factory.mktemp("nli")
+    tiny.save_balanced_nli(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(llama, nli, tmp_path_factory):
+    """A small run on one device, trained and reported."""
+    folder = tmp_path_factory.mktemp("run")
+    commands.succeed("run", *commands.small_job(llama, nli), "--mesh=1x1", "--out", folder)
+    return folder

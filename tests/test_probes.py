@@ -1,0 +1,102 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import jaxsep
+from jaxsep.data.questions import Question
+from jaxsep.probes import folds, training
+
+
+def converged_reference(features, labels, weights=None):
+    solver = "newton-cholesky" if features.shape[1] < 500 else "newton-cg"
+    model = LogisticRegression(solver=solver, tol=1e-10, max_iter=2000)
+    return model.fit(np.float64(features), labels, weights)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(60, 200), (300, 40), (90, 90)])
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_fit_matches_scikit_learn_on_badly_conditioned_features(rows, width, scale):
+    random = np.random.default_rng(rows)
+    factors = random.normal(size=(rows + 50, width)) * np.geomspace(10, 0.01, width)
+    features = np.float32(scale * (factors @ random.normal(size=(width, width)) / width**0.5 + 5))
+    labels, weights = factors[:rows, 1] + random.normal(0, 5, rows) > 2, random.integers(0, 3, rows)
+    probe = jax.jit(jaxsep.fit_logistic)(features[:rows], labels, weights)
+    expected = converged_reference(features[:rows], labels, weights).predict_proba(
+        np.float64(features)
+    )
+    assert probe.converged
+    np.testing.assert_allclose(probe.predict_proba(features), expected[:, 1], atol=2e-3)
+
+
+def test_soft_labels_are_weighted_hard_ones():
+    random = np.random.default_rng(0)
+    features, soft = random.normal(size=(40, 3)), random.random(40)
+    reference = converged_reference(
+        np.tile(features, (2, 1)), np.repeat([1, 0], 40), np.r_[soft, 1 - soft]
+    )
+    found = jaxsep.fit_logistic(features, soft).predict_proba(features)
+    np.testing.assert_allclose(found, reference.predict_proba(features)[:, 1], atol=1e-4)
+
+
+def test_degenerate_fits_stay_finite():
+    constant, varied = np.ones((8, 3)), np.random.default_rng(0).normal(size=(8, 3))
+    probe = jaxsep.fit_logistic(constant, [1, 1, 0, 0, 0, 0, 0, 0])
+    np.testing.assert_allclose(probe.predict_proba(constant), 0.25, atol=1e-5)
+    assert (jaxsep.fit_logistic(varied, np.zeros(8)).predict_proba(varied) < 1e-3).all()
+
+
+@pytest.mark.parametrize(
+    ("features", "labels", "message"),
+    [
+        ([1, 2], [0, 1], "rows, D"),
+        ([[1], [2]], [-1, 1], "between 0 and 1"),
+        ([[1], [np.nan]], [0, 1], "finite"),
+    ],
+)
+def test_bad_arguments(features, labels, message):
+    with pytest.raises(jaxsep.InputError, match=message):
+        jaxsep.fit_logistic(features, labels)
+
+
+def test_related_rows_share_a_fold_and_folds_hold_as_a_run_grows():
+    rows = [Question(str(n), f"Question {n}?", context=f"passage {n // 3}") for n in range(90)]
+    rows += [Question("same", "question  0"), Question("link", "Question 4?", context="passage 9")]
+    groups, numbers = folds.split(rows)
+    assert groups[0] == groups[2] == groups[90] != groups[3] == groups[27] == groups[91]
+    assert len(set(zip(groups, numbers, strict=True))) == len(set(groups)) == 29
+    more = [Question(str(n), f"Another {n}?", context=f"passage {n}") for n in range(60)]
+    assert folds.split(rows + more)[1][:92].tolist() == numbers.tolist()
+    with pytest.raises(jaxsep.InputError, match="only 1 independent"):
+        folds.split([Question(str(n), "The same?") for n in range(60)])
+
+
+def probe_for_fold(states, entropies, numbers, fold):
+    design = training.Design.of(entropies, numbers)
+    logits = np.stack([training.fit_layer(states[:, n], design).inner_logits for n in range(12)])
+    band = training.choose_bands(logits, design)[fold]
+    return (
+        band,
+        design.outer[fold].threshold,
+        training.fit_band(states[:, band], design.outer[fold]).probe,
+    )
+
+
+def test_the_band_finds_the_informative_layers():
+    random = np.random.default_rng(0)
+    states, entropies = random.normal(size=(100, 12, 6)), random.random(100)
+    states[:, 4:9, 0] += 6 * entropies[:, None]
+    assert probe_for_fold(states, entropies, np.arange(100) % 5, 0)[0] == slice(4, 9)
+
+
+@pytest.mark.parametrize("fold", range(5))
+def test_test_rows_cannot_change_their_probe(fold):
+    random, numbers = np.random.default_rng(fold), np.arange(100) % 5
+    states, entropies = random.normal(size=(100, 12, 6)), random.random(100)
+    before = probe_for_fold(states, entropies, numbers, fold)
+    tested = numbers == fold
+    entropies[tested] = 5 * random.random(20)
+    states[tested] = 50 * entropies[tested, None, None] * (np.arange(12) > 6)[:, None]
+    after = probe_for_fold(states, entropies, numbers, fold)
+    assert before[:2] == after[:2]
+    jax.tree.map(np.testing.assert_array_equal, before[2], after[2])

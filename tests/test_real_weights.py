@@ -1,0 +1,130 @@
+"""Parity on published checkpoints, which download from the hub."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import jaxsep
+from jaxsep.data.prompts import Prompter, PromptTemplate
+from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.sampling.stopping import answer_texts
+from jaxsep.semantics.clustering import cluster
+from jaxsep.semantics.entailment import NliJudge
+from tests import references, tiny
+from tests.test_engine import assert_drawn_from, exact_distribution, run_engine
+from tests.test_probes import converged_reference
+
+MODEL, NLI = "HuggingFaceTB/SmolLM2-135M-Instruct", "cross-encoder/nli-deberta-v3-small"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return jaxsep.load_model(MODEL, "float32")
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return Checkpoint.open(MODEL).tokenizer
+
+
+@pytest.fixture(scope="module")
+def prompts(tokenizer):
+    return [Prompter(PromptTemplate(), tokenizer).tokens(q.question) for q in tiny.QUESTIONS[:128]]
+
+
+@pytest.fixture(scope="module")
+def generated(model, tokenizer, prompts):
+    return run_engine(model, prompts, jaxsep.stop_table(model.config, tokenizer), 20, 10)
+
+
+def test_logits_and_all_hidden_states_alone_and_in_a_mixed_batch(model, prompts):
+    chosen = [prompts[0], prompts[3], prompts[1][-9:]]
+    ids, mask = references.left_padded(chosen)
+    batch = model.activations(ids, mask=mask)
+    found = [(batch.logits[row, real], batch.hidden[:, row, real]) for row, real in enumerate(mask)]
+    for prompt, (logits, hidden) in zip(
+        [*chosen, chosen[2]], [*found, model.activations(chosen[2:])], strict=True
+    ):
+        expected = tiny.reference(MODEL)(torch.tensor([prompt]), output_hidden_states=True)
+        np.testing.assert_allclose(np.squeeze(logits), expected.logits[0], atol=1e-3)
+        references.assert_states_close(hidden, torch.cat(expected.hidden_states).numpy(), 1e-4)
+
+
+def test_answers_log_probabilities_tbg_and_slt(model, tokenizer, prompts, generated):
+    reference, stop = tiny.reference(MODEL), jaxsep.stop_table(model.config, tokenizer)
+    alone = jaxsep.sample(
+        model,
+        jax.random.key(0),
+        prompts[:1],
+        max_new_tokens=20,
+        num_samples=1,
+        temperature=0,
+        stop=stop,
+        layers=None,
+    )
+    cases = [
+        (prompts[0], jax.tree.map(lambda x: x[0], alone)),
+        *zip(prompts[::16], generated[::16], strict=True),
+    ]
+    for prompt, samples in cases:
+        tokens = reference.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=20)
+        tokens = tokens[0, len(prompt) :].tolist()
+        drawn, length, text = references.cut(tokenizer, tokens, model.config.end_tokens)
+        assert samples.tokens[0, : samples.drawn[0]].tolist() == tokens[:drawn]
+        assert samples.lengths[0] == length
+        assert answer_texts(tokenizer, model.config, [tokens[:drawn]]) == [text]
+        for number in {0, len(samples.drawn) - 1}:
+            references.check_answer(reference, prompt, samples, number, 2e-4, tracked=number == 0)
+
+
+def test_token_frequencies(model, prompts):
+    found = jaxsep.sample(
+        model, jax.random.key(1), [prompts[2]], max_new_tokens=1, num_samples=20_000
+    )
+    log_probs, _ = references.forward(tiny.reference(MODEL), prompts[2])
+    assert_drawn_from(np.ravel(found.tokens), exact_distribution(log_probs[-1], 1.0, 50, 0.9))
+
+
+@pytest.mark.parametrize("layers", [[0], [3], [15], [29], [30], [25, 26, 27, 28, 29]])
+def test_the_probe_matches_converged_scikit_learn_on_real_states(generated, layers):
+    states = np.stack([samples.slt[0, 0, layers].ravel() for samples in generated])
+    variety = np.array([len(np.unique(samples.tokens[:, 0])) for samples in generated])
+    labels = variety > np.median(variety)
+    probe = jaxsep.fit_logistic(states[:100], labels[:100])
+    expected = converged_reference(states[:100], labels[:100]).predict_proba(np.float64(states))
+    np.testing.assert_allclose(probe.predict_proba(states), expected[:, 1], atol=1e-3)
+
+
+def test_nli_logits_and_clusters():
+    judge = NliJudge.load(Checkpoint.open(NLI), "float32")
+    reference = transformers.AutoModelForSequenceClassification.from_pretrained(NLI)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NLI)
+
+    def logits(*pair):
+        return reference(**tokenizer(*pair, return_tensors="pt")).logits[0].detach().numpy()
+
+    long = " ".join(q.question for q in tiny.QUESTIONS[:16])  # far enough for the log buckets
+    pairs = [
+        ("A dog runs.", "An animal moves."),
+        ("It is Paris.", "It is Rome, Italy."),
+        (long, "Why?"),
+    ]
+    found = judge.logits([judge.encode(pairs)], 1024, 256)
+    np.testing.assert_allclose(found, [logits(*pair) for pair in pairs], atol=1e-4)
+
+    question = "What is the capital of France?"
+    samples = ["Paris", "Lyon", "It is Paris.", "paris", "", "Lyon", "Berlin"]
+
+    def equivalent(a, b):
+        a, b = f"{question} {a}", f"{question} {b}"
+        return (
+            logits(a, b).argmax()
+            == logits(b, a).argmax()
+            == reference.config.label2id["entailment"]
+        )
+
+    ((_, ids),) = cluster(judge, [(0, question, samples)])
+    assert ids == references.greedy_clusters(samples, equivalent)
+    assert ids[0] == ids[3] != ids[1]
