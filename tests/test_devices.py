@@ -102,7 +102,7 @@ def test_work_is_spread_over_all_devices():
 def test_converted_checkpoints_load_on_any_mesh_and_continue_a_run(
     finished, llama, nli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(loading, "_BYTES_AT_ONCE", 300_000)
+    monkeypatch.setattr(loading, "_PART_BYTES", 300_000)
     for source, name in ((llama, "model"), (nli, "nli")):
         succeed("convert", "--model", source, "--out", tmp_path / name)
     assert "not empty" in refusal("convert", "--model", llama, "--out", tmp_path)

@@ -3,7 +3,9 @@ import pytest
 import jaxsep
 from jaxsep.data.readers import read_questions, read_tasks
 
-CLEAN = '{"question": "Who?", "answers": ["Bond", "007"]}\n{"question": "Когда?", "answers": ["1.10"]}\n'
+CLEAN = """{"question": "Who?", "answers": ["Bond", "007"]}
+{"question": "Когда?", "answers": ["1.10"]}
+"""
 
 
 def read(tmp_path, content, name="questions.jsonl"):

@@ -40,9 +40,9 @@ def trace_programs(
     )
     decoding, stop = shapes.labelling(config), lanes.to_all(mesh, end_token_table(config))
     work = Workload(
-        config, decoding, 4096, synthetic.PREFIX_TOKENS, 32, dtype.itemsize, mesh_shape[1]
+        config, decoding, 4096, synthetic.PREFIX_TOKENS, 32, dtype.itemsize, mesh_shape[1], "gpu"
     )
-    capacity = Capacity.plan(work, platform="gpu")
+    capacity = Capacity.plan(work)
     programs = Programs(mesh, decoding, capacity)
     prompt = Prompt(synthetic.prompts(1, config.vocabulary)[0], np.zeros(2, np.uint32))
     first = Packer([prompt], [0], work.prefix, decoding.max_new_tokens, capacity).prefix()
@@ -77,9 +77,8 @@ def exchanged(compiled: Any) -> set[tuple[str, tuple[int, ...]]]:
 def main(_: list[str]) -> None:
     config, dtype = shapes.SIZES[flags.FLAGS.size][0], jnp.dtype(flags.FLAGS.dtype)
     traced, work, capacity = trace_programs(config, dtype, (1, jax.device_count()))
-    print(
-        "| Program | Arguments, GiB | New results, GiB | Temporaries, GiB | Exchanges |\n|---|---|---|---|---|"
-    )
+    print("| Program | Arguments, GiB | New results, GiB | Temporaries, GiB | Exchanges |")
+    print("|---|---|---|---|---|")
     for name, program in traced.items():
         compiled = program.lower().compile()
         used = compiled.memory_analysis()
@@ -91,10 +90,11 @@ def main(_: list[str]) -> None:
         moved = sorted(exchanged(compiled), key=lambda entry: -math.prod(entry[1]))
         listed = ", ".join(f"{kind} {list(shape)}" for kind, shape in moved) or "none"
         print(f"| `{name}` | {' | '.join(sizes)} | {listed} |")
-    planned = memory.weight_bytes(Decoder(config), dtype, work.model_devices), capacity.bytes(work)
+    weight_bytes = memory.weight_bytes(Decoder(config), dtype, work.model_devices)
     print(
-        f"\nPlanned: {planned[0] / 2**30:.2f} GiB of weights and {planned[1] / 2**30:.2f} GiB more; {capacity}"
+        f"\nPlanned: {weight_bytes / 2**30:.2f} GiB of weights, {capacity.bytes(work) / 2**30:.2f} more."
     )
+    print(capacity)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ _DATA = flags.DEFINE_string("data", None, "A question file: NQ-open's, to compar
 _MODEL = flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-360M-Instruct", "The language model.")
 _NLI = flags.DEFINE_string("nli", "cross-encoder/nli-deberta-v3-base", "The entailment model.")
 _QUESTIONS = flags.DEFINE_integer("questions", 256, "For jaxsep.", 1)
-_PEER_QUESTIONS = flags.DEFINE_integer("peer_questions", 24, "For the recipe, which is slow.", 1)
+_PEER_QUESTIONS = flags.DEFINE_integer("peer_questions", 16, "For the recipe, which is slow.", 1)
 
 
 def main(_: list[str]) -> None:
@@ -59,13 +59,13 @@ def main(_: list[str]) -> None:
     ]
     print("| | Questions | Seconds a question | Speed | Peak memory |\n|---|---|---|---|---|")
     for name, count, seconds, peak in table:
-        print(
-            f"| {name} | {count} | {seconds:.3f} | {peer_seconds / seconds:.1f}x | {peak / 1e9:.1f} GB |"
-        )
+        speed = peer_seconds / seconds
+        print(f"| {name} | {count} | {seconds:.3f} | {speed:.1f}x | {peak / 1e9:.1f} GB |")
+    each = {name: theirs[name] / len(rows) for name in ("generation", "entailment", "pairs")}
     same = sum(row["answer"] == answer for row, answer in zip(rows, theirs["answers"], strict=True))
     print(
-        f"\nThe recipe, for each question: {theirs['generation'] / len(rows):.1f} s of generation, "
-        f"{theirs['entailment'] / len(rows):.1f} s of entailment, {theirs['pairs'] / len(rows):.0f} pairs."
+        f"\nThe recipe, for each question: {each['generation']:.1f} s of generation, "
+        f"{each['entailment']:.1f} s of entailment, {each['pairs']:.0f} pairs."
         f"\nOn those questions: {same} of {len(rows)} greedy answers are the same; "
         f"{statistics.mean(theirs['clusters']):.1f} clusters on average, and "
         f"{statistics.mean(max(row['cluster_ids']) + 1 for row in rows):.1f} in jaxsep."

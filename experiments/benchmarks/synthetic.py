@@ -14,7 +14,7 @@ import numpy as np
 from jaxsep.semantics.entailment import Judge, Pair
 
 PREFIX_TOKENS, NEW_TOKENS, SAMPLES = 96, 50, 10
-# The chance that an answer's n-th token ends it, given that none has yet. The last holds from then on.
+# The chance that an answer's n-th token ends it, given that none has yet. The last repeats.
 _STOP_CHANCES = (0.0, 0.1, 0.18, 0.23, 0.22, 0.49, 0.31, 0.28, 0.19, 0.19, 0.19, 0.17, 0.09)
 _CLUSTER_COUNTS = (5, 3, 6, 10, 15, 19, 24, 48, 69, 57)  # questions with 1 to 10 clusters
 _REWORDED = 0.43  # the chance that a sample in an existing cluster is a new string

@@ -85,7 +85,8 @@ def read_config(checkpoint: Checkpoint) -> DecoderConfig:
 def describe(checkpoint: Checkpoint) -> tuple[Decoder, weights.WeightTable]:
     """The model as shapes, and where the checkpoint keeps its weights."""
     config = read_config(checkpoint)
-    stored = checkpoint.conversion.get("weights") or list_tensors(checkpoint.weight_files())
+    parts = checkpoint.conversion.get("parts") or {"": list_tensors(checkpoint.weight_files())}
+    stored = {name for names in parts.values() for name in names}
     if "head" in stored or "lm_head.weight" in stored:  # it is used whatever the config says
         config = dataclasses.replace(config, tied_head=False)
     names = _FAMILIES[checkpoint.model_type](config)

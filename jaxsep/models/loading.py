@@ -1,9 +1,12 @@
 """Reading a model's weights from published files or from Orbax, and converting them to Orbax."""
 
+import collections
+import math
 import os
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -13,8 +16,7 @@ from jaxsep.models.checkpoint import CONVERSION, CONVERSION_VERSION, Checkpoint
 from jaxsep.models.tensor_files import list_tensors
 from jaxsep.storage import Storage
 
-_ORBAX_FOLDER = "weights"
-_BYTES_AT_ONCE = 2 << 30
+_PART_BYTES = 2 << 30
 _CHUNK_BYTES = 4 << 20  # small enough that any shard of any mesh is a set of nearly whole chunks
 
 
@@ -28,17 +30,30 @@ def load(
     """With `place`, each host reads only its own shards. Without, all go to the default device."""
     targets = weights.shapes(model, dtype, place)
     if checkpoint.conversion:
-        from orbax.checkpoint import v1 as ocp  # slow to import, and seldom needed
-
-        storage = Storage(checkpoint.name)
-        with storage.damage_reported(_ORBAX_FOLDER):
-            values: Any = ocp.load(storage.path / _ORBAX_FOLDER, targets if place else None)
-        if not place:  # read on the host: Orbax would tie arrays to a device, away from `pmap`
-            values = {name: jax.device_put(values.pop(name).astype(dtype)) for name in targets}
+        values = _read_converted(checkpoint, targets)
     else:
         located = weights.locate(model, list_tensors(checkpoint.weight_files()), table)
         values = {name: weights.read(located[name], target) for name, target in targets.items()}
     return weights.with_weights(model, values)
+
+
+def _read_converted(
+    checkpoint: Checkpoint, targets: dict[str, jax.ShapeDtypeStruct]
+) -> dict[str, jax.Array]:
+    from orbax.checkpoint import v1 as ocp  # slow to import, and seldom needed
+
+    storage, values = Storage(checkpoint.name), {}
+    for part, names in checkpoint.conversion["parts"].items():
+        wanted = {name: targets[name] for name in names}
+        is_placed = wanted[names[0]].sharding is not None
+        with storage.damage_reported(part):
+            stored: Any = ocp.load(storage.path / part, wanted if is_placed else None)
+        # Unplaced weights come by way of the host: Orbax would tie them to a device, away from pmap.
+        for name, like in wanted.items():
+            values[name] = (
+                stored[name] if is_placed else jax.device_put(stored[name].astype(like.dtype))
+            )
+    return values
 
 
 def convert(
@@ -47,7 +62,7 @@ def convert(
     checkpoint: Checkpoint,
     out: str | os.PathLike[str],
 ) -> None:
-    """Writes the weights to Orbax unchanged, a few at a time, beside the config and tokenizer."""
+    """Writes the weights to Orbax unchanged, a part at a time, beside the config and tokenizer."""
     from orbax.checkpoint import v1 as ocp
     from tqdm import tqdm
 
@@ -57,20 +72,20 @@ def convert(
     if not storage.is_empty():
         raise InputError(f"{storage.path} is not empty. Choose a new folder.")
     located = weights.locate(model, list_tensors(checkpoint.weight_files()), table)
+    # A checkpoint a part, since Orbax cannot add to one in a bucket.
+    parts, size = collections.defaultdict(list), 0
+    for name, tensor in located.items():
+        parts[f"weights-{size // _PART_BYTES}"].append(name)
+        size += math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
     context = ocp.Context()
     context.array.saving.storage_options.chunk_byte_size = _CHUNK_BYTES
     with context:
-        batch, size = {}, 0
-        for count, (name, tensor) in enumerate(
-            tqdm(located.items(), "Converting", unit="weight"), 1
-        ):
-            batch[name] = tensor.read(tuple(map(slice, tensor.shape)))
-            size += batch[name].nbytes
-            if size >= _BYTES_AT_ONCE or count == len(located):
-                ocp.partial.save(storage.path / _ORBAX_FOLDER, batch)
-                batch, size = {}, 0
-        ocp.partial.finalize(storage.path / _ORBAX_FOLDER)
+        for part, names in tqdm(parts.items(), "Converting", unit="part"):
+            ocp.save(
+                storage.path / part,
+                {n: located[n].read(tuple(map(slice, located[n].shape))) for n in names},
+            )
     for path in checkpoint.small_files():
         storage.write(path.name, path.read_bytes())
-    about = {"source": checkpoint.name, "revision": checkpoint.revision, "weights": list(located)}
+    about = {"source": checkpoint.name, "revision": checkpoint.revision, "parts": parts}
     storage.write_json(CONVERSION, {"format_version": CONVERSION_VERSION, **about})  # commits it

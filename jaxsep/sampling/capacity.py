@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-import jax
-
 from jaxsep.models.attention import QUERY_BLOCK
 from jaxsep.models.decoder import DecoderConfig
 from jaxsep.sampling.state import Decoding
@@ -23,11 +21,12 @@ class Workload(NamedTuple):
     longest: int  # tokens after those
     itemsize: int
     model_devices: int
+    platform: str
 
 
-def full_width(platform: str | None = None) -> int:
+def full_width(platform: str) -> int:
     """How many rows bring a matrix product near this kind of device's peak."""
-    return 128 if (platform or jax.default_backend()) == "cpu" else 1024
+    return 128 if platform == "cpu" else 1024
 
 
 def round_up(count: int, least: int = 1) -> int:
@@ -48,20 +47,15 @@ class Capacity:
     steps: int  # between visits to the host
 
     @classmethod
-    def plan(
-        cls, work: Workload, memory: float = math.inf, platform: str | None = None
-    ) -> "Capacity":
+    def plan(cls, work: Workload, memory: float = math.inf) -> "Capacity":
         """The widest plan within `memory` bytes a device, or failing that the narrowest."""
-        platform = platform or jax.default_backend()
-        width = min(full_width(platform), round_up(work.prompts * work.decoding.num_answers))
-        while (plan := cls._of_width(work, width, platform)).bytes(
-            work
-        ) > memory and width > _NARROWEST:
+        width = min(full_width(work.platform), round_up(work.prompts * work.decoding.num_answers))
+        while (plan := cls._of_width(work, width)).bytes(work) > memory and width > _NARROWEST:
             width //= 2
         return plan
 
     @classmethod
-    def _of_width(cls, work: Workload, width: int, platform: str) -> "Capacity":
+    def _of_width(cls, work: Workload, width: int) -> "Capacity":
         # A question keeps about three rows busy on average: its answers overlap and end early.
         slots = min(max(width // min(work.decoding.num_answers, 2), 1), round_up(work.prompts))
         prompt_tokens, prefix_tokens = round_up(work.longest, 32), round_up(work.prefix, 32)
@@ -78,7 +72,7 @@ class Capacity:
             pack_rows=pack_rows,
             pack_tokens=pack_tokens,
             pack_prompts=min(slots, max(pack_rows * pack_tokens // 12, 1)),
-            steps=1 if platform == "cpu" else 2,
+            steps=1 if work.platform == "cpu" else 2,
         )
 
     @property
@@ -95,6 +89,8 @@ class Capacity:
         cache = (
             (self.pool + 2 * self.prefix_tokens + 2 * packed) * token_in_layer * config.num_layers
         )
+        if work.platform == "cpu" and work.itemsize < 4:
+            cache *= 3  # a CPU updates a bfloat16 array by way of a float32 copy
         site_values = len(sites.taps) * len(sites.layers) * config.width
         states = 3 * self.slots * (1 + work.decoding.tracked) * site_values * work.itemsize
 

@@ -57,7 +57,19 @@ def workloads(
     for members in classes.values():
         longest = max(len(prompts[index].tokens) for index in members) - shared
         each = math.ceil(len(members) / data)
-        yield members, Workload(config, decoding, each, shared, longest, itemsize, model_devices)
+        yield (
+            members,
+            Workload(
+                config,
+                decoding,
+                each,
+                shared,
+                longest,
+                itemsize,
+                model_devices,
+                jax.default_backend(),
+            ),
+        )
 
 
 def _shared_length(prompts: Sequence[Prompt]) -> int:

@@ -79,7 +79,7 @@ def _sample(
     no_prefix = empty_cache(model, 0)
     reading = prefill.read(model, pack, no_prefix, decoding)
     questions = prefill.begin(pack, reading, keys, jnp.arange(count), pack.cells, stop, decoding)
-    width = min(count * decoding.num_answers, capacity.full_width())
+    width = min(count * decoding.num_answers, capacity.full_width(jax.default_backend()))
     # These answers all start together, so all of them may be near the token limit together.
     room = empty_cache(model, width * (decoding.max_new_tokens + 1))
     pool = jax.tree.map(lambda *parts: jnp.concatenate(parts), reading.kept, room)
