@@ -124,6 +124,7 @@ def serve():
             "GOOGLE_APPLICATION_CREDENTIALS": "none.json",
             "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
             "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "GCSFS_NO_TELEMETRY": "true",
             "NO_GCE_CHECK": "true",
             "TENSORSTORE_GCS_HTTP_VERSION": "1.1",
         }

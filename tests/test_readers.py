@@ -37,10 +37,18 @@ def test_json_lines_as_people_save_them(tmp_path, content, name):
 
 def test_plain_text(tmp_path):
     found = read(
-        tmp_path, "Question\r\n\r\n{x} is what?\r\n[1] Who, then?\n[1] Who, then?", "a.txt"
+        tmp_path,
+        "My quiz\r\nQuestion\r\n\r\n{x} is what?\r\n[1] Who, then?\n[1] Who, then?",
+        "a.txt",
     )
     assert [q.question for q in found] == ["{x} is what?", "[1] Who, then?", "[1] Who, then?"]
     assert len({q.id for q in found}) == 3
+
+
+def test_text_that_looks_the_same_is_the_same(tmp_path):
+    assert read(tmp_path, "Where\xa0is Zu\u0308rich?", "a") == read(
+        tmp_path, "Where is Zürich?", "b"
+    )
 
 
 def test_ids_and_contexts_are_kept_and_a_line_separator_stays_inside_its_record(tmp_path):

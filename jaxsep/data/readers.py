@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ _DEMO_FILE = Path(__file__).with_name("demo_questions.jsonl")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls")
 _STARTS_AS_JSON = re.compile(r'\s*[\[{][\s\[{]*"[^"\n]*"\s*[:,\]]')
+_HEADERS = {"question", "questions", "question:", "questions:"}
+_TITLE_LINES = 3  # at most, above a header
 _EXAMPLE = '{"question": "...", "answers": ["..."]}'
 
 _Numbered = Iterator[tuple[int, dict[str, Any]]]  # line number, fields
@@ -61,11 +64,18 @@ def _table_error(path: Path) -> InputError:
 
 
 def _text_rows(path: Path, lines: list[tuple[int, str]]) -> _Numbered:
-    header = [cell.strip(' "') for cell in re.split("[,;\t]", lines[0][1].lower())] if lines else []
-    has_header = bool({"question", "questions", "question:", "questions:"} & set(header))
-    if lines and ((has_header and len(header) > 1) or all("\t" in line for _, line in lines)):
+    start = 0
+    for index, (_, line) in enumerate(lines[: _TITLE_LINES + 1]):
+        cells = [cell.strip(' "') for cell in re.split("[,;\t]", line.lower())]
+        if _HEADERS.intersection(cells) and "?" not in line:
+            if len(cells) > 1:
+                raise _table_error(path)
+            start = index + 1
+        elif line.endswith("?"):  # a question, so no header follows
+            break
+    if lines and all("\t" in line for _, line in lines):
         raise _table_error(path)
-    for number, line in lines[has_header:]:
+    for number, line in lines[start:]:
         yield number, {"question": line}
 
 
@@ -111,4 +121,4 @@ def _text(value: Any, field: str, where: str) -> str:
     text = "" if value is None else json.dumps(value) if isinstance(value, bool) else value.strip()
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"{where}: the {field} holds half of a Unicode surrogate pair.")
-    return text
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")

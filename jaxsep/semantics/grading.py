@@ -3,6 +3,7 @@
 import collections
 import re
 import string
+import unicodedata
 from collections.abc import Sequence
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -10,7 +11,8 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 def words(text: str) -> list[str]:
     """Lower case, without ASCII punctuation or English articles."""
-    return re.sub(r"\b(?:a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+    plain = unicodedata.normalize("NFC", text).lower().translate(_NO_PUNCTUATION)
+    return re.sub(r"\b(?:a|an|the)\b", " ", plain).split()
 
 
 def token_f1(answer: str, reference: str) -> float:

@@ -1,0 +1,91 @@
+"""The flagfiles, the benchmarks at toy size, and Llama-2-70B on abstract weights."""
+
+import json
+import math
+import re
+import shutil
+from pathlib import Path
+
+import jax.numpy as jnp
+import pytest
+from absl import flags
+
+from experiments.benchmarks import footprint, shapes
+from experiments.benchmarks.processes import measure
+from jaxsep.cli import run
+from jaxsep.models import memory
+from jaxsep.models.decoder import Decoder
+
+ROOT = Path(__file__).parents[1]
+GIB = 2**30
+
+
+@pytest.fixture(autouse=True)
+def from_the_root(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/*/*.flags")), ids=lambda f: f.stem)
+def test_flagfiles_parse(file):
+    run.define_flags(values := flags.FlagValues())
+    values(["run", f"--flagfile={file}", "--out=somewhere"])
+    assert values["model"].present or values["mesh"].present
+
+
+def test_llama_2_shapes_have_the_published_sizes():
+    one_byte = jnp.dtype("int8")
+    counts = [memory.weight_bytes(Decoder(shapes.SIZES[n][0]), one_byte) for n in ("7b", "70b")]
+    assert counts == [6_738_415_616, 68_976_648_192]
+
+
+def test_llama_2_70b_compiles_on_eight_devices_and_no_weight_is_gathered():
+    # In float32, which a CPU's compiler handles as an accelerator's does bfloat16: without copies.
+    report = measure(
+        "experiments.benchmarks.footprint",
+        "--dtype=float32",
+        JAX_NUM_CPU_DEVICES="8",
+        JAX_PLATFORMS="cpu",
+    ).output
+    weights, planned = map(
+        float, re.search(r"([\d.]+) GiB of weights, ([\d.]+) more", report).groups()
+    )
+    assert weights == pytest.approx(68_976_648_192 * 4 / 8 / GIB, rel=0.002)
+    rows = {line.split("`")[1]: line.split("|")[2:5] for line in report.splitlines() if "`" in line}
+    for program in ("read", "advance"):
+        assert weights <= sum(map(float, rows[program])) <= weights + planned
+    # Only activations travel: a row for each token or prompt, of the width or the vocabulary.
+    moved = [json.loads(shape) for shape in re.findall(r"[a-z] (\[[\d, ]*\])", report)]
+    gathered = [json.loads(shape) for shape in re.findall(r"all-gather (\[[\d, ]*\])", report)]
+    assert {shape[-1] for shape in gathered} == {32000}
+    assert max(math.prod(shape[:-1]) for shape in moved) == 2048
+    assert max(shape[0] for shape in gathered) == 1024
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_llama_2_70b_lowers_for_accelerators(platform):
+    traced, _, _ = footprint.trace_programs(shapes.SIZES["70b"][0], jnp.dtype("bfloat16"), (1, 4))
+    for name, program in traced.items():
+        text = program.lower(lowering_platforms=(platform,)).as_text()
+        assert "callback" not in text
+        assert "optimization_barrier" not in text  # that trick is for a CPU alone
+        assert name == "admit" or "28672x8192xbf16" in text
+
+
+def test_the_accelerator_benchmark_runs_at_toy_size():
+    sizes = ["--size=toy", "--questions=48", "--peer_questions=48"]
+    report = measure("experiments.benchmarks.accelerator", *sizes).output
+    ours, theirs = (
+        [float(cell) for cell in line.split("|")[4:6]] for line in report.splitlines()[2:4]
+    )
+    assert ours == pytest.approx(theirs, rel=0.25)  # both do the same work
+    assert ours == pytest.approx([65, 33], rel=0.25)  # as many tokens and pairs as real data has
+
+
+@pytest.mark.parametrize("page", ["python.md", "devices.md"])
+def test_the_python_in_the_docs_runs(page, llama, finished, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    shutil.copytree(finished, tmp_path / "runs/demo")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks).replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(llama)), names)
+    assert names["samples"].tokens.shape[-2] == 10
