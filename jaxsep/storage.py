@@ -24,7 +24,8 @@ class Storage:
             self.store = ts.KvStore.open({"driver": "file", "path": f"{self.path}/"}).result()
 
     def read(self, name: str) -> bytes | None:
-        result = self.store.read(name).result()
+        with self.failure_reported("read", name):
+            result = self.store.read(name).result()
         return result.value if result.state == "value" else None
 
     def read_json(self, name: str) -> Any:
@@ -33,22 +34,22 @@ class Storage:
             return None if content is None else json.loads(content)
 
     def write(self, name: str, content: str | bytes) -> None:
-        with self.write_failure_reported(name):
+        with self.failure_reported("write", name):
             self.store.write(name, content).result()
 
     @contextlib.contextmanager
     def damage_reported(self, name: str = "") -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.path / name} is damaged: {_cause(error)}.") from error
 
     @contextlib.contextmanager
-    def write_failure_reported(self, name: str) -> Iterator[None]:
+    def failure_reported(self, action: str, name: str) -> Iterator[None]:
         try:
             yield
         except ValueError as error:  # how TensorStore reports a full disk or a lack of permission
-            raise OSError(f"Cannot write {self.path / name}: {_cause(error)}.") from error
+            raise OSError(f"Cannot {action} {self.path / name}: {_cause(error)}.") from error
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
@@ -59,8 +60,16 @@ class Storage:
             return not self.path.exists()
         return all(entry.name.startswith((".", but_for)) for entry in self.path.iterdir())
 
+    def check_writable(self) -> None:
+        """Tells now what a first write would tell later. A bucket cannot be asked."""
+        if "://" not in str(self.path):
+            nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+                raise InputError(f"Cannot write {self.path}: {nearest} is not a writable folder.")
+
     def list(self, folder: str) -> list[str]:
-        return sorted(key.decode() for key in (self.store / f"{folder}/").list().result())
+        with self.failure_reported("list", folder):
+            return sorted(key.decode() for key in (self.store / f"{folder}/").list().result())
 
 
 def _cause(error: Exception) -> str:

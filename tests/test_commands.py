@@ -137,6 +137,22 @@ def test_a_rerun_with_other_settings_is_refused(finished, llama, job, tmp_path, 
     assert message in refusal("label", *job, flag.format(folder=tmp_path), "--out", finished)
 
 
+@pytest.mark.parametrize("file", ["generation_config.json", "tokenizer_config.json"])
+def test_a_model_may_move_but_not_change(finished, llama, job, tmp_path, file):
+    command = [
+        "label",
+        *job,
+        "--model",
+        shutil.copytree(llama, tmp_path / "moved"),
+        "--out",
+        finished,
+    ]
+    assert "0 to go" in succeed(*command).err
+    path = tmp_path / "moved" / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"eos_token_id": 7}))
+    assert "another model" in refusal(*command)
+
+
 def test_taps_layers_and_a_chat_template(llama, job, tmp_path):
     options = ["--taps=mlp,residual", "--layers=3,1-2", "--chat_template"]
     succeed("label", *job, *options, "--out", tmp_path)
@@ -172,7 +188,11 @@ def test_bfloat16_activations_are_stored_as_they_are(job, tmp_path):
         ("--data={folder}/long.txt", "more than the model's context of 1024"),
         ("--limit=49", "at least 50 questions; got 49"),
         ("--out={folder}", "exists and is not a run"),
-        ("--out={folder}/long.txt", "not a run"),
+        ("--out={folder}/long.txt/run", "long.txt is not a writable folder"),
+        ("--temperature=inf", "finite"),
+        ("--device_memory=nan", "between"),
+        ("--coordinator=127.0.0.1", "expected something like"),
+        ("--data=~no-such-user/a", "No such file"),
         ("--layers=9", "layers 0 to 3"),
         ("--layers=top", "expected something like"),
         ("--taps=keys", "'keys'"),

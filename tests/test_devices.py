@@ -105,6 +105,8 @@ def test_converted_checkpoints_load_on_any_mesh_and_continue_a_run(
     monkeypatch.setattr(loading, "_PART_BYTES", 300_000)
     for source, name in ((llama, "model"), (nli, "nli")):
         succeed("convert", "--model", source, "--out", tmp_path / name)
+    (tmp_path / "model/jaxsep_checkpoint.json").unlink()  # as if interrupted
+    succeed("convert", "--model", llama, "--out", tmp_path / "model")
     assert "not empty" in refusal("convert", "--model", llama, "--out", tmp_path)
     for dtype, mesh in (("float32", None), ("bfloat16", (1, 4)), ("float32", (3, 1))):
         found, expected = (
@@ -117,6 +119,8 @@ def test_converted_checkpoints_load_on_any_mesh_and_continue_a_run(
     succeed("label", *small_job(llama, nli), "--limit=20", "--mesh=1x1", *out)
     succeed("label", *small_job(tmp_path / "model", tmp_path / "nli"), "--mesh=2x2", *out)
     assert_same_run(tmp_path / "run", finished)
+    (tmp_path / "model/generation_config.json").write_text("{}")
+    assert "another model" in refusal("label", *small_job(tmp_path / "model", nli), *out)
 
 
 @pytest.fixture
@@ -137,9 +141,12 @@ def launch(tmp_path):
                 *where,
                 f"--host_id={host}",
             ]
-            with (tmp_path / f"host{host}.log").open("w") as log:
-                variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-                started.append(subprocess.Popen(command, env=variables, stdout=log, stderr=log))
+            variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+            with (
+                open(f"{tmp_path}/host{host}.out", "w") as out,
+                open(f"{tmp_path}/host{host}.log", "w") as log,
+            ):
+                started.append(subprocess.Popen(command, env=variables, stdout=out, stderr=log))
         return started[-2:]
 
     yield start
@@ -162,6 +169,12 @@ def test_two_hosts_share_one_model_and_train(finished, llama, nli, tmp_path, lau
         launch("run", *small_job(tmp_path / "model", nli), "--mesh=1x4", "--out", run), tmp_path
     )
     assert ["Report: " in log for log in logs] == [True, False]
+    printed = [(tmp_path / f"host{host}.out").read_text().splitlines() for host in range(2)]
+    assert (json.loads(printed[0][0])["method"], len(printed[0]), printed[1]) == (
+        "probe_slt",
+        8,
+        [],
+    )
     assert_same_run(run, finished)
     found, expected = (json.loads((at / "results.json").read_text()) for at in (run, finished))
     np.testing.assert_allclose(

@@ -126,6 +126,14 @@ def test_sample_runs_under_jit_and_gives_the_states_of_every_answer(llama, model
             references.check_answer(tiny.reference(llama), prompt, samples, number, 2e-4)
 
 
+def test_sample_with_64_bit_types_enabled(model):
+    arguments = model, jax.random.key(0), demo_prompts(1)
+    with jax.enable_x64():
+        found = jaxsep.sample(*arguments, max_new_tokens=3, num_samples=2, layers=[1])
+    expected = jaxsep.sample(*arguments, max_new_tokens=3, num_samples=2, layers=[1])
+    np.testing.assert_array_equal(found.tokens, expected.tokens)
+
+
 def exact_distribution(log_probs, temperature, top_k, top_p):
     scores = torch.tensor(log_probs)[None] / temperature
     scores = transformers.TopKLogitsWarper(top_k or len(log_probs))(None, scores)

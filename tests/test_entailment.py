@@ -6,6 +6,8 @@ import os
 
 import numpy as np
 import pytest
+import sentencepiece
+import tokenizers
 import torch
 import transformers
 
@@ -97,6 +99,40 @@ def test_other_models_are_refused(tmp_path, settings, message):
     tiny.deberta(**settings).save_pretrained(tmp_path)
     with pytest.raises(jaxsep.InputError, match=message):
         NliJudge(load_deberta(Checkpoint.open(tmp_path)), None)
+
+
+@pytest.mark.parametrize("model_type", ["deberta", "deberta-v2"])
+def test_tokenizers_in_the_older_published_layouts(tmp_path, model_type):
+    """Microsoft's repositories have no tokenizer.json: v1 has a BPE's files, and v2 spm.model."""
+    tiny.deberta(model_type).save_pretrained(tmp_path)
+    texts = [q.question for q in tiny.QUESTIONS]
+    if model_type == "deberta":
+        library = tokenizers.ByteLevelBPETokenizer()
+        library.train_from_iterator(texts, 400, special_tokens=["[PAD]", "[CLS]", "[SEP]", "[UNK]"])
+        library.save_model(str(tmp_path))
+        first, second = (library.encode(text).ids for text in texts[:2])
+    else:
+        names = {
+            "pad_piece": "[PAD]",
+            "bos_piece": "[CLS]",
+            "eos_piece": "[SEP]",
+            "unk_piece": "[UNK]",
+        }
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_prefix=tmp_path / "spm",
+            vocab_size=400,
+            pad_id=0,
+            unk_id=3,
+            minloglevel=2,
+            **names,
+        )
+        first, second = sentencepiece.SentencePieceProcessor(f"{tmp_path}/spm.model").encode(
+            texts[:2]
+        )
+    assert NliJudge.load(Checkpoint.open(tmp_path)).encode([texts[:2]]) == [
+        [1, *first, 2, *second, 2]
+    ]
 
 
 @pytest.mark.parametrize("devices", [1, 3])

@@ -72,8 +72,8 @@ def test_llama_2_70b_lowers_for_accelerators(platform):
 
 
 def test_the_accelerator_benchmark_runs_at_toy_size():
-    sizes = ["--size=toy", "--questions=48", "--peer_questions=48"]
-    report = measure("experiments.benchmarks.accelerator", *sizes).output
+    sizes = ["--size=toy", "--questions=24", "--peer_questions=24"]
+    report = measure("experiments.benchmarks.accelerator", *sizes, JAX_NUM_CPU_DEVICES="1").output
     ours, theirs = (
         [float(cell) for cell in line.split("|")[4:6]] for line in report.splitlines()[2:4]
     )

@@ -139,6 +139,13 @@ def edited(source, folder, **changes):
     ("changes", "message"),
     [
         ({"model_type": "gpt2"}, "'gpt2'.*Supported: llama"),
+        (
+            {
+                "model_type": "mistral",
+                "layer_types": ["full_attention"] + ["sliding_attention"] * 2,
+            },
+            "layer_types",
+        ),
         ({"hidden_act": "gelu"}, "hidden_act 'gelu'"),
         (rope("yarn", factor=2.0), "rope_type 'yarn'"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantised"),

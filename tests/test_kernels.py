@@ -90,6 +90,7 @@ def test_auroc_edge_cases():
     assert np.isnan(jaxsep.auroc([1, 1], [0.1, 0.2]))
     assert np.isnan(jaxsep.auroc([0, 1], [np.nan, 0.2]))
     assert jaxsep.auroc([0, 1, 1], [-np.inf, -np.inf, np.inf]) == 0.75
+    assert jaxsep.auroc([0, 1], np.array([1 - 2e-9, 1 - 1e-9])) == 1
 
 
 def test_intervals_match_scipy_and_do_not_shrink_when_rows_repeat():

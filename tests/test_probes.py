@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -9,9 +11,20 @@ from jaxsep.probes import folds, training
 
 
 def converged_reference(features, labels, weights=None):
-    solver = "newton-cholesky" if features.shape[1] < 500 else "newton-cg"
-    model = LogisticRegression(solver=solver, tol=1e-10, max_iter=2000)
-    return model.fit(np.float64(features), labels, weights)
+    """The better of two solvers: each fails on some badly conditioned problems."""
+    features, labels = np.float64(features), np.asarray(labels)
+
+    def objective(model):
+        losses = np.logaddexp(0, np.where(labels, -1, 1) * model.decision_function(features))
+        return (losses * (1 if weights is None else weights)).sum() + (model.coef_**2).sum() / 2
+
+    solvers = ["newton-cg", "newton-cholesky"] if features.shape[1] < 500 else ["newton-cg"]
+    with warnings.catch_warnings(action="ignore"):
+        models = [
+            LogisticRegression(solver=s, tol=1e-10, max_iter=300).fit(features, labels, weights)
+            for s in solvers
+        ]
+    return min(models, key=objective)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(60, 200), (300, 40), (90, 90)])
@@ -27,6 +40,22 @@ def test_fit_matches_scikit_learn_on_badly_conditioned_features(rows, width, sca
     )
     assert probe.converged
     np.testing.assert_allclose(probe.predict_proba(features), expected[:, 1], atol=2e-3)
+
+
+@pytest.mark.parametrize("rows", [450, 700])
+@pytest.mark.parametrize("huge", ["direction", "rows"])
+def test_fit_copes_with_a_few_huge_components(rows, huge):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(rows, 480))
+    labels = features[:, :9].sum(-1) + random.normal(size=rows) > 0
+    if huge == "direction":
+        features = 0.1 * features + 30 * np.outer(random.normal(size=rows), random.normal(size=480))
+    else:
+        features[-3:] *= 3000
+    features = np.float32(features)
+    probe, reference = jaxsep.fit_logistic(features, labels), converged_reference(features, labels)
+    expected = reference.predict_proba(np.float64(features))[:, 1]
+    np.testing.assert_allclose(probe.predict_proba(features), expected, atol=0.01)
 
 
 def test_soft_labels_are_weighted_hard_ones():

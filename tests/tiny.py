@@ -36,6 +36,8 @@ def byte_tokenizer():
         pad_token="<pad>",
         bos_token="<s>",
         eos_token="</s>",
+        cls_token="<s>",
+        sep_token="</s>",
         chat_template=CHAT_TEMPLATE,
     )
 

@@ -90,10 +90,8 @@ def main(_: list[str]) -> None:
         moved = sorted(exchanged(compiled), key=lambda entry: -math.prod(entry[1]))
         listed = ", ".join(f"{kind} {list(shape)}" for kind, shape in moved) or "none"
         print(f"| `{name}` | {' | '.join(sizes)} | {listed} |")
-    weight_bytes = memory.weight_bytes(Decoder(config), dtype, work.model_devices)
-    print(
-        f"\nPlanned: {weight_bytes / 2**30:.2f} GiB of weights, {capacity.bytes(work) / 2**30:.2f} more."
-    )
+    stored = memory.weight_bytes(Decoder(config), dtype, work.model_devices) / 2**30
+    print(f"\nPlanned: {stored:.2f} GiB of weights, {capacity.bytes(work) / 2**30:.2f} more.")
     print(capacity)
 
 

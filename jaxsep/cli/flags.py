@@ -1,6 +1,15 @@
 """Flags that several commands share."""
 
+import re
+
 from absl import flags
+
+
+def expect(values: flags.FlagValues, name: str, pattern: str, example: str) -> None:
+    def is_valid(text: str | None) -> bool:
+        return text is None or bool(re.fullmatch(pattern, text))
+
+    flags.register_validator(name, is_valid, f"expected something like {example}", values)
 
 
 def define_required(values: flags.FlagValues, name: str, about: str) -> None:
@@ -26,6 +35,7 @@ def define_hosts(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("distributed", False, about, values)
     about = "Run on many hosts, of which host 0 listens at this address:port."
     flags.DEFINE_string("coordinator", None, about, values)
+    expect(values, "coordinator", r".+:\d+", "first-host:1234")
     flags.DEFINE_integer("num_hosts", None, "With --coordinator: how many.", 1, flag_values=values)
     flags.DEFINE_integer(
         "host_id", None, "With --coordinator: this one, from 0.", 0, flag_values=values

@@ -3,12 +3,12 @@
 The same command again goes on where it stopped, and a larger --limit extends the run.
 """
 
-import re
+import math
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxsep.cli.flags import define_data, define_hosts, define_required
+from jaxsep.cli.flags import define_data, define_hosts, define_required, expect
 from jaxsep.data.questions import Task
 from jaxsep.data.readers import DEMO, read_tasks
 from jaxsep.runs.manifest import Resources, Settings
@@ -39,7 +39,9 @@ def define_flags(values: flags.FlagValues) -> None:
     about = "The most tokens in an answer."
     flags.DEFINE_integer("max_new_tokens", default.max_new_tokens, about, 1, flag_values=values)
     flags.DEFINE_float("temperature", default.temperature, "Of the samples.", flag_values=values)
-    flags.register_validator("temperature", lambda t: t > 0, "it must be above 0", values)
+    flags.register_validator(
+        "temperature", lambda t: 0 < t < math.inf, "it must be above 0 and finite", values
+    )
     about = "Sample among this many likeliest tokens; 0 is all."
     flags.DEFINE_integer("top_k", default.top_k, about, 0, flag_values=values)
     about = "Then among the fewest that hold this much probability."
@@ -53,23 +55,22 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.register_validator("taps", bool, "name a tap", values)
     about = "The layers to keep, such as 0,16,28-32. 0 is the embedding. By default all."
     flags.DEFINE_string("layers", None, about, values)
-    _expect(values, "layers", f"{_RANGE}(,{_RANGE})*", "0,16,28-32")
+    expect(values, "layers", f"{_RANGE}(,{_RANGE})*", "0,16,28-32")
 
     about = "DATAxMODEL, such as 4x2. By default all devices, as data-parallel as fits."
     flags.DEFINE_string("mesh", None, about, values)
-    _expect(values, "mesh", r"[1-9]\d*[xX][1-9]\d*", "4x2")
+    expect(values, "mesh", r"[1-9]\d*[xX][1-9]\d*", "4x2")
     about = "GiB to plan for on each device. By default what the devices report."
-    flags.DEFINE_float("device_memory", None, about, 0.001, 1024, values)
+    flags.DEFINE_float("device_memory", None, about, flag_values=values)
+    flags.register_validator(
+        "device_memory",
+        lambda x: x is None or 0 < x < 1024,
+        "it must be between 0 and 1024",
+        values,
+    )
     about = "Seconds between writes of finished rows."
     flags.DEFINE_float("save_every", Resources().save_every, about, 0, flag_values=values)
     define_hosts(values)
-
-
-def _expect(values: flags.FlagValues, name: str, pattern: str, example: str) -> None:
-    def is_valid(text: str | None) -> bool:
-        return text is None or bool(re.fullmatch(pattern, text))
-
-    flags.register_validator(name, is_valid, f"expected something like {example}", values)
 
 
 def _layers(text: str) -> tuple[int, ...]:

@@ -35,9 +35,19 @@ def join_hosts(values: flags.FlagValues) -> None:
 
     # Left on, this service swallows SIGTERM.
     jax.config.update("jax_enable_preemption_service", False)
+    # Collective libraries write to standard output, which must hold records alone.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     try:
-        # Without a bind address, host 0 would listen on every interface.
-        jax.distributed.initialize(*given, coordinator_bind_address=values.coordinator)
+        jax.distributed.initialize(
+            *given,
+            # Under Slurm, detection would also hide all but one of a host's GPUs.
+            cluster_detection_method=None if None in given else "deactivate",
+            # Without this, host 0 would listen on every interface.
+            coordinator_bind_address=os.environ.get(
+                "JAX_COORDINATOR_BIND_ADDRESS", values.coordinator
+            ),
+        )
     except ValueError as error:
         raise InputError(
             f"Cannot find the other hosts: {error} Give --coordinator, --num_hosts and --host_id."

@@ -5,6 +5,8 @@ import datetime
 import re
 from typing import Any
 
+import jinja2
+
 from jaxsep.data.questions import one_line
 from jaxsep.errors import InputError
 
@@ -55,12 +57,15 @@ class Prompter:
             return "\n".join([template.instruction, *shown, f"Question: {question}\nAnswer:"])
         turns = [*(turn for pair in template.demonstrations for turn in pair), question]
         turns[0] = f"{template.instruction}\n{turns[0]}"
-        return self.tokenizer.apply_chat_template(
-            [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)],
-            chat_template=template.chat_template,
-            add_generation_prompt=True,
-            tokenize=False,
-        )
+        try:
+            return self.tokenizer.apply_chat_template(
+                [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)],
+                chat_template=template.chat_template,
+                add_generation_prompt=True,
+                tokenize=False,
+            )
+        except jinja2.TemplateError as error:
+            raise InputError(f"The model's chat template fails on the prompt: {error}") from error
 
     def tokens(self, question: str) -> list[int]:
         """Of the whole prompt at once. A chat template writes its own start token."""

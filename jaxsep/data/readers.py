@@ -2,6 +2,7 @@
 
 import collections
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,9 @@ _Numbered = Iterator[tuple[int, dict[str, Any]]]  # line number, fields
 
 def read_tasks(sources: Sequence[str]) -> list[Task]:
     """Each source is a file or "demo". A task is named for its file, and its folder if need be."""
-    paths = [_DEMO_FILE if source == DEMO else Path(source).expanduser() for source in sources]
+    paths = [
+        _DEMO_FILE if source == DEMO else Path(os.path.expanduser(source)) for source in sources
+    ]
     stems = [DEMO if path == _DEMO_FILE else path.stem for path in paths]
     names = [
         stem if stems.count(stem) == 1 else f"{path.resolve().parent.name}/{path.name}"

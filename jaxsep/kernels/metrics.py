@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 
@@ -20,6 +21,9 @@ def auroc(
     >>> float(auroc([0, 0, 1, 1], [0.1, 0.5, 0.5, 0.9]))
     0.875
     """
+    if isinstance(scores, np.ndarray) and scores.dtype == np.float64:
+        # By rank, since rounding to float32 would tie close scores, such as probabilities near 1.
+        scores = np.where(np.isnan(scores), np.nan, np.unique(scores, return_inverse=True)[1])
     labels, scores = jnp.asarray(labels, bool), jnp.asarray(scores, float)
     weights = jnp.ones(scores.shape[-1:]) if weights is None else jnp.asarray(weights, float)
     rank = max(labels.ndim, scores.ndim, weights.ndim)

@@ -5,6 +5,7 @@ import fnmatch
 import functools
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,7 +19,17 @@ from jaxsep.errors import InputError
 from jaxsep.storage import check_version
 
 CONVERSION, CONVERSION_VERSION = "jaxsep_checkpoint.json", 1
-_SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja"]
+_DEFINING_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer*.json",
+    "*_tokens*.json",
+    "vocab.json",
+    "merges.txt",
+    "*.model",
+    "*.jinja",
+]
+_SMALL_FILES = [*_DEFINING_FILES, "*.index.json", CONVERSION]
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 _FINGERPRINT_BLOCKS, _FINGERPRINT_BLOCK_BYTES = 256, 4096
 
@@ -39,7 +50,7 @@ class Checkpoint:
             copy = tempfile.TemporaryDirectory(prefix="jaxsep-")  # lasts as long as `fetch` does
             checkpoint = cls(name, Path(copy.name), fetch=functools.partial(_copy, name, copy))
             checkpoint.fetch(_SMALL_FILES)
-        elif (folder := Path(name).expanduser()).is_dir():
+        elif (folder := Path(os.path.expanduser(name))).is_dir():
             checkpoint = cls(str(folder.resolve()), folder)
         else:
             folder = _download(name, revision, _SMALL_FILES)
@@ -61,19 +72,23 @@ class Checkpoint:
             check_version(about, CONVERSION_VERSION, self.name)
         return about
 
-    def small_files(self) -> list[Path]:
-        """The config, the tokenizer and the like."""
-        found = (path for pattern in _SMALL_FILES for path in self.folder.glob(pattern))
-        return [path for path in found if not path.name.endswith(".index.json")]
+    def defining_files(self) -> dict[str, bytes]:
+        """The configs and the tokenizer."""
+        paths = {path for pattern in _DEFINING_FILES for path in self.folder.glob(pattern)}
+        return {path.name: path.read_bytes() for path in sorted(paths)}
+
+    def definition(self) -> str:
+        """A hash of those."""
+        return hashlib.sha256(b"".join(self.defining_files().values())).hexdigest()
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The file's contents, or nothing if the checkpoint lacks it."""
         if not (path := self.folder / file).is_file():
             return {}
         try:
-            return json.loads(path.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{path} is not valid JSON: {error}.") from error
+            return {**json.loads(path.read_bytes())}
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is not a JSON object: {error}.") from error
 
     def config(self, model_types: Sequence[str], role: str) -> Any:
         """The `transformers` config, which fills in each architecture's defaults."""
@@ -103,7 +118,7 @@ class Checkpoint:
             raise InputError(f"{self.name} has no tokenizer: tokenizer.json is missing.")
         try:
             return transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-        except (ValueError, OSError) as error:
+        except Exception as error:  # the tokenizers library raises nothing narrower
             raise InputError(f"The tokenizer of {self.name} does not load: {error}") from error
 
     def weight_files(self) -> list[Path]:
@@ -120,13 +135,20 @@ class Checkpoint:
 
     @functools.cached_property
     def revision(self) -> str:
-        """The hub commit, or for a folder a hash of its config and of blocks of its weights.
+        """The hub commit, or a hash of the configs, the tokenizer and blocks of the weights.
 
-        Converting changes no value, so a converted checkpoint keeps the revision of its source.
+        Converting changes no value, so until it is edited a copy has the revision of its source.
         """
-        if known := self.conversion.get("revision", self.commit):
-            return known
-        digest = hashlib.sha256((self.folder / "config.json").read_bytes())
+        if self.conversion:
+            edit = (
+                ""
+                if self.definition() == self.conversion["definition"]
+                else f"{self.definition()}-"
+            )
+            return edit + self.conversion["revision"]
+        if self.commit:
+            return self.commit
+        digest = hashlib.sha256(self.definition().encode())
         for path in self.weight_files():
             size = path.stat().st_size
             with path.open("rb") as file:
@@ -162,4 +184,6 @@ def _download(name: str, revision: str | None, files: list[str]) -> Path:
     except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
         raise InputError(f"{name} is not a folder and did not download: {reason}") from error
+    except Exception as error:  # a broken connection, as whichever HTTP library the hub uses has it
+        raise InputError(f"The download of {name} stopped: {error}. Try again.") from error
     return Path(str(folder))

@@ -58,9 +58,21 @@ def read_config(checkpoint: Checkpoint) -> DecoderConfig:
     config = checkpoint.config(list(_FAMILIES), "a language model")
     if config.hidden_act not in ("silu", "swish"):
         raise InputError(f"hidden_act {config.hidden_act!r} is not supported. Supported: silu.")
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     is_llama = config.model_type == "llama"
+    window = None if is_llama else config.sliding_window
+    if set(getattr(config, "layer_types", None) or ()) - {
+        "sliding_attention" if window else "full_attention"
+    }:
+        raise InputError(
+            f"{checkpoint.name} mixes kinds of attention (layer_types), which is not supported."
+        )
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     ends = (config.eos_token_id, checkpoint.read_json("generation_config.json").get("eos_token_id"))
+    end_tokens = [token for ids in ends if ids is not None for token in np.ravel(ids).tolist()]
+    if not all(isinstance(token, int) for token in end_tokens):
+        raise InputError(
+            f"Expected eos_token_id of {checkpoint.name} as numbers; got {end_tokens}."
+        )
     return DecoderConfig(
         vocabulary=config.vocab_size,
         width=config.hidden_size,
@@ -70,15 +82,13 @@ def read_config(checkpoint: Checkpoint) -> DecoderConfig:
         num_kv_heads=config.num_key_value_heads,
         head_dim=head_dim,
         context=config.max_position_embeddings,
-        window=None if is_llama else config.sliding_window,
+        window=window,
         rope=Rope.from_config(config.rope_parameters, head_dim, config.max_position_embeddings),
         norm_epsilon=config.rms_norm_eps,
         attention_bias=is_llama and config.attention_bias,
         mlp_bias=is_llama and config.mlp_bias,
         tied_head=config.tie_word_embeddings,
-        end_tokens=tuple(
-            sorted({int(t) for ids in ends if ids is not None for t in np.ravel(ids)})
-        ),
+        end_tokens=tuple(sorted(set(end_tokens))),
     )
 
 

@@ -16,7 +16,7 @@ from jaxsep.models.checkpoint import CONVERSION, CONVERSION_VERSION, Checkpoint
 from jaxsep.models.tensor_files import list_tensors
 from jaxsep.storage import Storage
 
-_PART_BYTES = 2 << 30
+_PART, _PART_BYTES = "weights-{}", 2 << 30
 _CHUNK_BYTES = 4 << 20  # small enough that any shard of any mesh is a set of nearly whole chunks
 
 
@@ -42,13 +42,17 @@ def _read_converted(
 ) -> dict[str, jax.Array]:
     from orbax.checkpoint import v1 as ocp  # slow to import, and seldom needed
 
-    storage, values = Storage(checkpoint.name), {}
-    for part, names in checkpoint.conversion["parts"].items():
+    storage, parts, values = Storage(checkpoint.name), checkpoint.conversion["parts"], {}
+    if odd := sorted(set(targets) ^ {name for names in parts.values() for name in names}):
+        raise InputError(
+            f"The weights of {checkpoint.name} do not fit its config, from {odd[0]} on."
+        )
+    for part, names in parts.items():
         wanted = {name: targets[name] for name in names}
         is_placed = wanted[names[0]].sharding is not None
         with storage.damage_reported(part):
             stored: Any = ocp.load(storage.path / part, wanted if is_placed else None)
-        # Unplaced weights come by way of the host: Orbax would tie them to a device, away from pmap.
+        # Without a mesh they come by way of the host: Orbax would tie them to one device.
         for name, like in wanted.items():
             values[name] = (
                 stored[name] if is_placed else jax.device_put(stored[name].astype(like.dtype))
@@ -69,23 +73,27 @@ def convert(
     storage = Storage(out)
     if checkpoint.conversion:
         raise InputError(f"{checkpoint.name} is already converted.")
-    if not storage.is_empty():
+    is_unfinished = storage.list(_PART.format(0)) and storage.read(CONVERSION) is None
+    if not (storage.is_empty(but_for=_PART.format(0)) or is_unfinished):
         raise InputError(f"{storage.path} is not empty. Choose a new folder.")
     located = weights.locate(model, list_tensors(checkpoint.weight_files()), table)
     # A checkpoint a part, since Orbax cannot add to one in a bucket.
     parts, size = collections.defaultdict(list), 0
     for name, tensor in located.items():
-        parts[f"weights-{size // _PART_BYTES}"].append(name)
+        parts[_PART.format(size // _PART_BYTES)].append(name)
         size += math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
     context = ocp.Context()
     context.array.saving.storage_options.chunk_byte_size = _CHUNK_BYTES
     with context:
         for part, names in tqdm(parts.items(), "Converting", unit="part"):
-            ocp.save(
-                storage.path / part,
-                {n: located[n].read(tuple(map(slice, located[n].shape))) for n in names},
-            )
-    for path in checkpoint.small_files():
-        storage.write(path.name, path.read_bytes())
-    about = {"source": checkpoint.name, "revision": checkpoint.revision, "parts": parts}
+            values = {n: located[n].read(tuple(map(slice, located[n].shape))) for n in names}
+            ocp.save(storage.path / part, values, overwrite=True)
+    for name, content in checkpoint.defining_files().items():
+        storage.write(name, content)
+    about = {
+        "source": checkpoint.name,
+        "revision": checkpoint.revision,
+        "definition": checkpoint.definition(),
+        "parts": parts,
+    }
     storage.write_json(CONVERSION, {"format_version": CONVERSION_VERSION, **about})  # commits it

@@ -37,6 +37,14 @@ class Rope:
                 kept = np.clip((original * base / (2 * np.pi) - low) / (high - low), 0, 1)
                 scaled = base * (kept + (1 - kept) / parameters["factor"])
             case "longrope":
+                if (
+                    not len(parameters["short_factor"])
+                    == len(parameters["long_factor"])
+                    == len(base)
+                ):
+                    raise InputError(
+                        f"Expected {len(base)} values in short_factor and long_factor."
+                    )
                 factor = max(parameters.get("factor") or context / original, 1)
                 amplitude = math.sqrt(1 + math.log(factor) / math.log(original))
                 return cls(

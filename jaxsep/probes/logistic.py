@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxsep.errors import InputError, require
 
 _STEPS_A_ROUND, _MAX_ROUNDS = 12, 40
-_TOLERANCE = 1e-3  # of the gradient's norm in whitened coordinates: the distance to the optimum
+_TOLERANCE = 1e-3  # of the gradient's norm in whitened coordinates, which is the distance to go
 
 
 class LogisticProbe(NamedTuple):
@@ -73,13 +73,25 @@ def _fit(
     with jax.default_matmul_precision("highest"):
         center = weights @ features / weights.sum()
         centred = jnp.where(weights[:, None] > 0, features - center[None], 0)
-        if centred.shape[0] >= centred.shape[1]:
-            solution, converged = _solve(centred, labels, weights)
-            return LogisticProbe(center, solution[:-1], solution[-1], converged)
-        # The solution lies in the span of the rows, which is the smaller space.
-        basis, coordinates = jnp.linalg.qr(centred.T)
-        solution, converged = _solve(coordinates.T, labels, weights)
+        # The solution lies in the span of the rows. A basis built from the largest rows first also
+        # puts the huge directions of hidden states on axes of their own, where float32 copes.
+        order = jnp.argsort(-jnp.linalg.norm(centred, axis=1))
+        basis, coordinates = jnp.linalg.qr(centred[order].T)
+        solution, converged = _solve(coordinates.T, labels[order], weights[order])
         return LogisticProbe(center, basis @ solution[:-1], solution[-1], converged)
+
+
+def _preconditioner(hessian: Float[Array, "D D"]) -> Float[Array, "D D"]:
+    """A Cholesky factor, with as little extra diagonal as rounding allows. It only steers steps."""
+
+    def attempt(extra: Float[Array, ""]) -> tuple[Array, Array]:
+        return jnp.linalg.cholesky(hessian + jnp.diag(extra * jnp.diag(hessian) + 1e-9)), extra
+
+    return jax.lax.while_loop(
+        lambda tried: jnp.isnan(tried[0][-1, -1]) & (tried[1] < 1),
+        lambda tried: attempt(10 * tried[1]),
+        attempt(jnp.float32(1e-6)),
+    )[0]
 
 
 def _solve(
@@ -119,9 +131,7 @@ def _solve(
     def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         w, _, rounds = carry
         logits = x @ w
-        hessian = (x.T * curvatures(logits)[None]) @ x
-        # Only a preconditioner, so a little extra diagonal changes nothing but keeps it definite.
-        factor = jnp.linalg.cholesky(hessian + jnp.diag(penalty + 1e-5 * jnp.diag(hessian) + 1e-9))
+        factor = _preconditioner((x.T * curvatures(logits)[None]) @ x + jnp.diag(penalty))
 
         def one_step(carry: tuple, _: None) -> tuple[tuple, Float[Array, ""]]:
             w, logits, whitened, memory = carry

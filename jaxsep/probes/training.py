@@ -129,6 +129,8 @@ def _fit(features: Float[np.ndarray, "rows D"], split: Split, size: int) -> Logi
     rows = np.flatnonzero(split.train)
     padded = np.resize(rows, size)
     probe = fit_logistic(features[padded], split.high[padded], np.arange(size) < len(rows))
+    if not np.isfinite(probe.weights).all():
+        raise InputError("A probe's fit overflowed float32: the activations are too large.")
     if not probe.converged:
         _log.warning("A probe stopped short of convergence.")
     return probe

@@ -98,7 +98,7 @@ class Run:
         array = self._open(
             name, create=True, dtype=states.dtype, shape=states.shape, chunk_layout=layout
         )
-        with self.storage.write_failure_reported(f"activations/{name}"):
+        with self.storage.failure_reported("write", f"activations/{name}"):
             array.result().write(states).result()
         lines = (json.dumps(dataclasses.asdict(row), ensure_ascii=False) + "\n" for row in rows)
         self.storage.write(f"rows/{name}.jsonl", "".join(lines))
@@ -147,6 +147,8 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
 def read_manifest(storage: Storage) -> dict[str, Any] | None:
     if (manifest := storage.read_json(MANIFEST)) is not None:
         check_version(manifest, FORMAT_VERSION, str(storage.path / MANIFEST))
+        if missing := sorted({"model", "nli", "data", "settings"} - set(manifest)):
+            raise InputError(f"{storage.path / MANIFEST} is damaged: it lacks {missing[0]!r}.")
     return manifest
 
 

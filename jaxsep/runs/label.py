@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -44,6 +45,7 @@ def label(
 ) -> folder.Run:
     """Labels the first `limit` questions of each shuffled task, except those already in `out`."""
     storage = Storage(out)
+    storage.check_writable()
     if (stored := folder.read_manifest(storage)) is None and not storage.is_empty(folder.MANIFEST):
         raise InputError(f"{storage.path} exists and is not a run. Choose a new or empty folder.")
     speaker, reader = _checkpoint(model, stored, "model"), _checkpoint(nli, stored, "nli")
@@ -70,6 +72,8 @@ def label(
     hosts.agree(digest(run.manifest, [job[:2] for job in jobs], resources.mesh), _ONE_FOLDER)
     if done:
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
+    if limit is not None and any(rank >= limit for _, rank in done):
+        _log.warning("The run holds questions beyond the limit of %d. They stay part of it.", limit)
     if not jobs:
         return folder.open_run(out)
 
@@ -97,7 +101,12 @@ def label(
 def _checkpoint(name: str, stored: dict[str, Any] | None, role: str) -> Checkpoint:
     """A rerun stays on the commit that the run began with, even if the hub has moved on."""
     before = stored[role] if stored else {}
-    return Checkpoint.open(name, before["revision"] if before.get("name") == name else None)
+    checkpoint = Checkpoint.open(name, before["revision"] if before.get("name") == name else None)
+    if "://" in name and not checkpoint.conversion and jax.process_count() > 1:
+        raise InputError(
+            f"Every host would have to copy all of {name}. Run `jaxsep convert` on it."
+        )
+    return checkpoint
 
 
 def _manifest(

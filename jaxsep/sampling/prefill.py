@@ -58,7 +58,7 @@ def begin(
     return Questions(
         tickets=tickets,
         prompt_lengths=pack.lengths,
-        prompt_entries=entries,
+        prompt_entries=entries.astype(jnp.int32),
         answers=blank.extend(reading.candidates, own_row, blank.growing, stop),
         fed=blank.drawn,
         entries=blank.tokens,

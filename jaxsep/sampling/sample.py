@@ -48,6 +48,8 @@ def sample(
     choice = Choice(temperature, top_k, top_p)
     tracked = num_samples if sites.layers else 0
     decoding = Decoding(max_new_tokens, num_samples, choice, sites, tracked=tracked)
+    if not hasattr(key, "dtype"):
+        raise InputError(f"Expected a key, such as jax.random.key(0); got {key!r}.")
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     if key.shape not in ((), (len(tokens),)):

@@ -101,7 +101,11 @@ def _answers_of_rows(
 ) -> tuple[Int[Array, " R"], Int[Array, " R"]]:
     """The slot and number of one answer in each row. Idle rows get the first, and go unread."""
     targets = jnp.where(served, rows, width).ravel()
-    flat = jnp.zeros(width, jnp.int32).at[targets].max(jnp.arange(rows.size), mode="drop")
+    flat = (
+        jnp.zeros(width, jnp.int32)
+        .at[targets]
+        .max(jnp.arange(rows.size, dtype=jnp.int32), mode="drop")
+    )
     return jnp.divmod(flat, rows.shape[1])
 
 
@@ -110,4 +114,4 @@ def _free_entries(
 ) -> Int[Array, " count"]:
     in_use = jnp.arange(entries.shape[-1])[None, None] < fed[..., None]
     free = (jnp.arange(pool_size) >= reserved).at[jnp.where(in_use, entries, 0)].set(False)
-    return jnp.flatnonzero(free, size=count)
+    return jnp.flatnonzero(free, size=count).astype(jnp.int32)

@@ -34,7 +34,7 @@ class StopTable(NamedTuple):
         columns = jnp.broadcast_to(jnp.arange(tokens.shape[-1]), tokens.shape)
         ink = jnp.where(columns < drawn[..., None], self.ink[tokens], 0)
         answer_ink = ink.sum(-1) + jnp.minimum(states + 1, 0)
-        return (ink.cumsum(-1) - ink < answer_ink[..., None]).sum(-1)
+        return (ink.cumsum(-1) - ink < answer_ink[..., None]).sum(-1, dtype=jnp.int32)
 
 
 def end_token_table(config: DecoderConfig) -> StopTable:

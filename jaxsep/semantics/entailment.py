@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
+import tokenizers
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
@@ -66,6 +67,12 @@ class NliJudge:
         batch_tokens: int | None = None,
     ) -> "NliJudge":
         tokenizer = checkpoint.tokenizer
+        # Every DeBERTa was trained on this form. For v1, transformers 5 doubles the middle mark.
+        tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            single="[CLS] $A [SEP]",
+            pair="[CLS] $A [SEP] $B [SEP]",
+            special_tokens=[("[CLS]", tokenizer.cls_token_id), ("[SEP]", tokenizer.sep_token_id)],
+        )
         return cls(load_deberta(checkpoint, dtype, devices), tokenizer, batch_tokens)
 
     @property
