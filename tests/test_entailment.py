@@ -149,7 +149,7 @@ def test_batched_verdicts_match_one_pair_at_a_time(nli, devices):
     encoded = judge.encode(pairs)
     expected = [reference(torch.tensor([ids])).logits.argmax().item() == 2 for ids in encoded]
     assert [verdicts[pair] for pair in pairs] == expected
-    assert 0 < sum(expected) < len(pairs) == judge.pairs_computed
+    assert 0 < sum(expected) < len(pairs)
     assert " Yes</s>" in judge.tokenizer.decode(encoded[-1])  # cut, but not its answer
 
 

@@ -90,9 +90,8 @@ def label(
     own = jobs[plan.team.number :: plan.team.teams]
     labelled = labeller.label(decoder, judge, own, plan.decoding_memory)
     title = "Labelling" if plan.team.teams == 1 else f"Labelling 1/{plan.team.teams} of the run"
-    with tqdm(
-        labelled, title, len(own), unit="question", smoothing=0, disable=not hosts.is_first()
-    ) as bar:
+    quiet = not hosts.is_first()
+    with tqdm(labelled, title, len(own), unit="question", smoothing=0, disable=quiet) as bar:
         _write_shards(run, (entry for entry in bar if plan.team.is_writer), resources.save_every)
     hosts.wait()
     return folder.open_run(out)

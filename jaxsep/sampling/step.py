@@ -74,9 +74,8 @@ def step(model: Decoder, state: State, stop: StopTable, decoding: Decoding, widt
 
     fed = jnp.where(served, fed + 1, fed)
     candidates = decoding.choice.candidates(model.logits(result.final))
-    answers = answers.extend(
-        candidates, rows, served & answers.growing & (fed == answers.drawn), stop
-    )
+    due = served & answers.growing & (fed == answers.drawn)
+    answers = answers.extend(candidates, rows, due, stop)
     # The latest token with ink is nearly always the answer's last. When it turns out to have begun
     # a stop string instead, the answer steps back to feed its true last token again.
     has_ink = (served & (stop.ink[tokens] > 0))[tracked]
@@ -101,11 +100,8 @@ def _answers_of_rows(
 ) -> tuple[Int[Array, " R"], Int[Array, " R"]]:
     """The slot and number of one answer in each row. Idle rows get the first, and go unread."""
     targets = jnp.where(served, rows, width).ravel()
-    flat = (
-        jnp.zeros(width, jnp.int32)
-        .at[targets]
-        .max(jnp.arange(rows.size, dtype=jnp.int32), mode="drop")
-    )
+    indices = jnp.arange(rows.size, dtype=jnp.int32)
+    flat = jnp.zeros_like(indices, shape=width).at[targets].max(indices, mode="drop")
     return jnp.divmod(flat, rows.shape[1])
 
 

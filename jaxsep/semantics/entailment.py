@@ -51,7 +51,6 @@ class NliJudge:
         self.label, self.tokenizer = entailment_label(model.config.labels), tokenizer
         self.max_tokens = min(_GRID_LENGTHS[-1], model.config.context)
         self.batch_tokens = batch_tokens or batch_tokens_within(model.config, math.inf)
-        self.pairs_computed = self.tokens_computed = 0
         self._mesh = lanes.mesh_of(model.embedding[...])
         self._shared = model, model.project_distances()
         self._classify = lanes.per_lane(_classify, self._mesh, gather=True)
@@ -93,8 +92,6 @@ class NliJudge:
         if not np.isfinite(logits).all():
             raise InputError("The entailment model gave non-finite logits. Are its weights sound?")
         taken = [pair for batch in batches for pair in batch]
-        self.pairs_computed += len(taken)
-        self.tokens_computed += sum(len(pair.tokens) for pair in taken)
         verdicts = (logits.argmax(-1) == self.label).tolist()
         return [(pair.ticket, verdict) for pair, verdict in zip(taken, verdicts, strict=True)]
 
@@ -102,9 +99,8 @@ class NliJudge:
         """Too long a pair loses the start of its texts, so that the answers at their ends stay."""
         self.tokenizer.truncation_side = "left"
         premises, hypotheses = map(list, zip(*pairs, strict=True))
-        return self.tokenizer(premises, hypotheses, truncation=True, max_length=self.max_tokens)[
-            "input_ids"
-        ]
+        encoded = self.tokenizer(premises, hypotheses, truncation=True, max_length=self.max_tokens)
+        return encoded["input_ids"]
 
     def logits(
         self, batches: Sequence[Sequence[Sequence[int]]], tokens: int, length: int
