@@ -3,6 +3,7 @@ import warnings
 import jax
 import numpy as np
 import pytest
+import scipy.special
 from sklearn.linear_model import LogisticRegression
 
 import jaxsep
@@ -56,6 +57,20 @@ def test_fit_copes_with_a_few_huge_components(rows, huge):
     probe, reference = jaxsep.fit_logistic(features, labels), converged_reference(features, labels)
     expected = reference.predict_proba(np.float64(features))[:, 1]
     np.testing.assert_allclose(probe.predict_proba(features), expected, atol=0.01)
+
+
+def test_many_fits_all_end_at_the_optimum():
+    """A solver that goes astray once in a hundred fits would spoil most runs."""
+    random = np.random.default_rng(0)
+    for _ in range(400):
+        alike = np.tile(5 * random.normal(size=(20, 70)), (3, 1))  # as states of one token are
+        features = np.float32(alike + 0.05 * random.normal(size=(60, 70)))
+        labels = random.random(60) < 0.6
+        probe = jaxsep.fit_logistic(features, labels)
+        weights, centred = np.float64(probe.weights), np.float64(features) - probe.center[None]
+        residuals = scipy.special.expit(np.float64(centred) @ weights + float(probe.bias)) - labels
+        assert probe.converged
+        np.testing.assert_allclose(-residuals @ np.float64(centred), weights, atol=5e-3)
 
 
 def test_soft_labels_are_weighted_hard_ones():

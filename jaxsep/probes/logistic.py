@@ -4,18 +4,21 @@ Hidden states are so badly conditioned that plain L-BFGS needs thousands of step
 every few steps in coordinates that whiten the current Hessian, and needs a few dozen.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsep.errors import InputError, require
 
 _STEPS_A_ROUND, _MAX_ROUNDS = 12, 40
-_TOLERANCE = 1e-3  # of the gradient's norm in whitened coordinates, which is the distance to go
+# Of the gradient's norm in whitened coordinates, which is the distance still to go. Rounding keeps
+# some problems from the first; they stop once within the second and no longer improving.
+_TOLERANCE, _LOOSE_TOLERANCE = 1e-4, 2e-3
 
 
 class LogisticProbe(NamedTuple):
@@ -94,6 +97,15 @@ def _preconditioner(hessian: Float[Array, "D D"]) -> Float[Array, "D D"]:
     )[0]
 
 
+class _Iterate(NamedTuple):
+    w: Float[Array, " D"]
+    logits: Float[Array, " rows"]
+    whitened: Float[Array, " D"]  # the way come this round, in the coordinates that L-BFGS sees
+    gradient: Float[Array, " D"]  # in those too
+    memory: optax.OptState
+    steps: Int[Array, ""]
+
+
 def _solve(
     features: Float[Array, "rows D"], labels: Float[Array, " rows"], weights: Float[Array, " rows"]
 ) -> tuple[Float[Array, " D+1"], Bool[Array, ""]]:
@@ -128,33 +140,48 @@ def _solve(
         bracket = (jnp.float32(0), jnp.float32(1), jnp.float32(64))
         return jax.lax.fori_loop(0, 10, refine, bracket)[1]
 
-    def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        w, _, rounds = carry
+    def one_round(w: Float[Array, " D"]) -> tuple[Float[Array, ""], Float[Array, " D"]]:
+        """The distance to go from `w`, and a better point."""
         logits = x @ w
         factor = _preconditioner((x.T * curvatures(logits)[None]) @ x + jnp.diag(penalty))
 
-        def one_step(carry: tuple, _: None) -> tuple[tuple, Float[Array, ""]]:
-            w, logits, whitened, memory = carry
-            gradient = solve_triangular(factor, residuals(logits) @ x + penalty * w, lower=True)
-            direction, memory = lbfgs.update(gradient, memory, whitened)
+        def whitened_gradient(w: Array, logits: Array) -> Array:
+            return solve_triangular(factor, residuals(logits) @ x + penalty * w, lower=True)
+
+        def one_step(at: _Iterate) -> _Iterate:
+            direction, memory = lbfgs.update(at.gradient, at.memory, at.whitened)
             move = solve_triangular(factor, direction, lower=True, trans="T")
             logit_move = x @ move
-            size = line_search(w, logits, move, logit_move)
-            carry = (
-                w + size * move,
-                logits + size * logit_move,
-                whitened + size * direction,
-                memory,
-            )
-            return carry, jnp.linalg.norm(gradient)
+            size = line_search(at.w, at.logits, move, logit_move)
+            w, logits = at.w + size * move, at.logits + size * logit_move
+            whitened = at.whitened + size * direction
+            return _Iterate(w, logits, whitened, whitened_gradient(w, logits), memory, at.steps + 1)
 
-        start = (w, logits, jnp.zeros_like(w), lbfgs.init(w))
-        (w, *_), norms = jax.lax.scan(one_step, start, length=_STEPS_A_ROUND)
-        return w, norms[0], rounds + 1
+        # Past the tolerance, gradients are rounding noise, which L-BFGS would take for curvature.
+        def goes_on(at: _Iterate) -> Array:
+            return (jnp.linalg.norm(at.gradient) > _TOLERANCE) & (at.steps < _STEPS_A_ROUND)
 
-    w, distance, _ = jax.lax.while_loop(
-        lambda carry: (carry[1] > _TOLERANCE) & (carry[2] < _MAX_ROUNDS),
-        one_round,
-        (jnp.zeros_like(penalty), jnp.float32(jnp.inf), jnp.int32(0)),
-    )
-    return w, distance <= _TOLERANCE
+        start = _Iterate(
+            w, logits, 0 * w, whitened_gradient(w, logits), lbfgs.init(w), jnp.int32(0)
+        )
+        return jnp.linalg.norm(start.gradient), jax.lax.while_loop(goes_on, one_step, start).w
+
+    return _until_converged(one_round, jnp.zeros_like(penalty))
+
+
+def _until_converged(
+    one_round: Callable[[Array], tuple[Array, Array]], start: Float[Array, " D"]
+) -> tuple[Float[Array, " D"], Bool[Array, ""]]:
+    """The nearest point whose distance was measured, never one that a last step merely led to."""
+
+    def advance(carry: tuple) -> tuple:
+        w, best, least, _, rounds = carry
+        distance, better = one_round(w)
+        improved = distance < least
+        best, least = jnp.where(improved, w, best), jnp.where(improved, distance, least)
+        done = least <= jnp.where(improved, _TOLERANCE, _LOOSE_TOLERANCE)
+        return better, best, least, done | (rounds == _MAX_ROUNDS), rounds + 1
+
+    carry = (start, jnp.full_like(start, jnp.nan), jnp.float32(jnp.inf), False, 1)
+    _, best, least, *_ = jax.lax.while_loop(lambda carry: ~carry[3], advance, carry)
+    return best, least <= _LOOSE_TOLERANCE

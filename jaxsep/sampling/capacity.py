@@ -29,6 +29,11 @@ def full_width(platform: str) -> int:
     return 128 if platform == "cpu" else 1024
 
 
+def step_widths(widest: int) -> list[int]:
+    """Narrowest first. Narrow steps make the tail of a batch cheap."""
+    return [*(width for width in (widest // 16, widest // 4) if width >= 4), widest]
+
+
 def round_up(count: int, least: int = 1) -> int:
     """To a power of two, which keeps the set of compiled shapes small."""
     return max(least, 1 << (count - 1).bit_length())
@@ -74,11 +79,6 @@ class Capacity:
             pack_prompts=min(slots, max(pack_rows * pack_tokens // 12, 1)),
             steps=1 if work.platform == "cpu" else 2,
         )
-
-    @property
-    def widths(self) -> list[int]:
-        """Narrow steps make the tail of a batch cheap."""
-        return [*(w for w in (self.width // 16, self.width // 4) if w >= 4), self.width]
 
     def bytes(self, work: Workload) -> int:
         """A generous estimate of what a device needs besides the weights."""

@@ -125,7 +125,7 @@ class Scheduler:
         return status
 
     def _advance(self, waiting: int) -> Status:
-        width = next((w for w in self.capacity.widths if w >= waiting), self.capacity.width)
+        width = next((w for w in self.programs.advance if w >= waiting), self.capacity.width)
         self.state, status = self.programs.advance[width]((self.model, self.stop), self.state)
         return status
 

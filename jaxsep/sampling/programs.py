@@ -13,7 +13,7 @@ from jaxsep.models.decoder import Decoder
 from jaxsep.models.lanes import per_lane
 from jaxsep.sampling import prefill
 from jaxsep.sampling.cache import empty_cache
-from jaxsep.sampling.capacity import Capacity
+from jaxsep.sampling.capacity import Capacity, step_widths
 from jaxsep.sampling.state import Decoding, Questions, Samples, State
 from jaxsep.sampling.step import Queue, step
 from jaxsep.sampling.stopping import StopTable
@@ -48,7 +48,7 @@ class Programs:
         self.start = per_lane(self._start, mesh)
         self.admit = per_lane(self._admit, mesh, donate=True)
         self.advance = {
-            w: per_lane(self._advance_by(w), mesh, donate=True) for w in capacity.widths
+            w: per_lane(self._advance_by(w), mesh, donate=True) for w in step_widths(capacity.width)
         }
         self.collect = per_lane(self._collect, mesh)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import jax
@@ -14,7 +15,7 @@ from jaxsep.sampling import capacity, prefill
 from jaxsep.sampling.cache import empty_cache
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.state import Decoding, Samples, State
-from jaxsep.sampling.step import step
+from jaxsep.sampling.step import Queue, step
 from jaxsep.sampling.stopping import StopTable, end_token_table
 
 
@@ -85,11 +86,23 @@ def _sample(
     # These answers all start together, so all of them may be near the token limit together.
     room = empty_cache(model, width * (decoding.max_new_tokens + 1))
     pool = jax.tree.map(lambda *parts: jnp.concatenate(parts), reading.kept, room)
-    state = jax.lax.while_loop(
-        lambda state: state.questions.unfinished.any(),
-        lambda state: step(model, state, stop, decoding, width),
-        State(questions, jnp.int32(0), no_prefix, pool),
-    )
+    widths = capacity.step_widths(width)
+
+    def run_each_width(state: State) -> State:
+        """Each runs for as long as it is the narrowest that serves the whole queue."""
+        for narrower, own in reversed(list(itertools.pairwise([0, *widths]))):
+            suits = functools.partial(_queue_within, narrower, own if own < width else None)
+            body = functools.partial(step, model, stop=stop, decoding=decoding, width=own)
+            state = jax.lax.while_loop(suits, body, state)
+        return state
+
+    state = State(questions, jnp.int32(0), no_prefix, pool)
+    state = jax.lax.while_loop(functools.partial(_queue_within, 0, None), run_each_width, state)
     samples = state.questions.samples()
     slt = samples.slt.reshape(count, decoding.num_answers, -1, model.config.width)
     return dataclasses.replace(samples, tbg=samples.tbg[:, 0], slt=slt)
+
+
+def _queue_within(above: int, up_to: int | None, state: State) -> Bool[Array, ""]:
+    length = Queue.of(state.questions).length
+    return (length > above) if up_to is None else (length > above) & (length <= up_to)
