@@ -10,7 +10,7 @@ test: .venv/has-test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

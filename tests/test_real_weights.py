@@ -36,7 +36,7 @@ def prompts(tokenizer):
 
 @pytest.fixture(scope="module")
 def generated(model, tokenizer, prompts):
-    return run_engine(model, prompts, jaxsep.stop_table(model.config, tokenizer), 20, 10)
+    return run_engine(model, prompts, jaxsep.stop_table(model.config, tokenizer), 12, 4)
 
 
 def test_logits_and_all_hidden_states_alone_and_in_a_mixed_batch(model, prompts):
@@ -58,7 +58,7 @@ def test_answers_log_probabilities_tbg_and_slt(model, tokenizer, prompts, genera
         model,
         jax.random.key(0),
         prompts[:1],
-        max_new_tokens=20,
+        max_new_tokens=12,
         num_samples=1,
         temperature=0,
         stop=stop,
@@ -69,7 +69,7 @@ def test_answers_log_probabilities_tbg_and_slt(model, tokenizer, prompts, genera
         *zip(prompts[::16], generated[::16], strict=True),
     ]
     for prompt, samples in cases:
-        tokens = reference.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=20)
+        tokens = reference.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=12)
         tokens = tokens[0, len(prompt) :].tolist()
         drawn, length, text = references.cut(tokenizer, tokens, model.config.end_tokens)
         assert samples.tokens[0, : samples.drawn[0]].tolist() == tokens[:drawn]

@@ -19,7 +19,7 @@ _DATA = flags.DEFINE_string("data", None, "A question file: NQ-open's, to compar
 _MODEL = flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-360M-Instruct", "The language model.")
 _NLI = flags.DEFINE_string("nli", "cross-encoder/nli-deberta-v3-base", "The entailment model.")
 _QUESTIONS = flags.DEFINE_integer("questions", 256, "For jaxsep.", 1)
-_PEER_QUESTIONS = flags.DEFINE_integer("peer_questions", 16, "For the recipe, which is slow.", 1)
+_PEER_QUESTIONS = flags.DEFINE_integer("peer_questions", 12, "For the recipe, which is slow.", 1)
 
 
 def main(_: list[str]) -> None:
