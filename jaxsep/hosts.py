@@ -1,8 +1,8 @@
 """Many hosts, each running the same program. With one host, all of this is free.
 
-Hosts form teams: the fewest that together hold whole copies of the model. A team's hosts make the
-same decisions from the same device results, so they stay in step. Teams never wait for each other
-until the end of a stage.
+Hosts form teams. Where a host holds whole copies of the model it is a team by itself, and waits
+for no other until the end of a stage. Otherwise all hosts are one team: they make the same
+decisions from the same device results, and so stay in step.
 """
 
 import queue
@@ -30,7 +30,7 @@ class Team(NamedTuple):
     def of(cls, data: int, model: int) -> "Team":
         """This host's part of a data x model mesh."""
         devices = grid(data, model)
-        teams = min(jax.process_count(), data)
+        teams = jax.process_count() if model <= jax.local_device_count() else 1
         number = jax.process_index() * teams // jax.process_count()
         return cls(np.split(devices, teams)[number], number, teams)
 

@@ -1,5 +1,6 @@
 """Data parallelism. A lane is one position along a mesh's "data" axis, with work of its own."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -19,14 +20,12 @@ def mesh_of(weight: jax.Array) -> Mesh:
     return Mesh(np.array([[*weight.sharding.device_set]]), ("data", "kv"))
 
 
-def per_lane(
-    function: Callable[..., Any], mesh: Mesh, *, donate: bool = False, gather: bool = False
-) -> Any:
+def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) -> Any:
     """Compiles `function(shared, *own)` to run in every lane, with no traffic between lanes.
 
     The `own` arguments and the results gain a leading axis of lanes. Within a lane the compiler
     splits the work over the mesh's other axes. `donate` reuses the memory of the first `own`
-    argument, and `gather` gives every device every lane's results.
+    argument.
     """
 
     def in_lane(shared: Any, own: tuple) -> Any:
@@ -42,17 +41,17 @@ def per_lane(
             axis_names={"data"},
             check_vma=False,
         )(shared, own)
-        return jax.lax.with_sharding_constraint(results, shardings(mesh, results, gather))
+        return jax.lax.with_sharding_constraint(results, shardings(mesh, results))
 
     program.__name__ = function.__name__  # for profiles
     return jax.jit(program, donate_argnums=(1,) if donate else ())
 
 
-def shardings(mesh: Mesh, results: Any, gather: bool = False) -> Any:
+def shardings(mesh: Mesh, results: Any) -> Any:
     """Where a program's results lie: in their lanes, with keys and values split by head."""
 
     def place(part: Any) -> Any:
-        axes = ("data", None, "kv") if isinstance(part, KeyValue) else () if gather else ("data",)
+        axes = ("data", None, "kv") if isinstance(part, KeyValue) else ("data",)
         return jax.tree.map(lambda _: NamedSharding(mesh, PartitionSpec(*axes)), part)
 
     return jax.tree.map(place, results, is_leaf=lambda part: isinstance(part, KeyValue))
@@ -66,6 +65,18 @@ def to_lanes(mesh: Mesh, trees: Sequence[Tree]) -> Tree:
 
 def to_all(mesh: Mesh, tree: Tree) -> Tree:
     return _put(jax.device_get(tree), NamedSharding(mesh, PartitionSpec()))
+
+
+def from_lanes(mesh: Mesh, tree: Any) -> Any:
+    """Brings every lane's results to this host."""
+    if mesh.is_multi_process:
+        return jax.tree.map(lambda x: np.asarray(_gather(x, mesh)), tree)
+    return jax.device_get(tree)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def _gather(x: jax.Array, mesh: Mesh) -> jax.Array:
+    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec()))
 
 
 def _put(tree: Tree, sharding: NamedSharding) -> Tree:

@@ -102,7 +102,7 @@ class Scheduler:
         waiting = np.zeros(len(self.occupants), int)
         while self.packer.pending or (self.occupants >= 0).any():
             status = self._admit() if self._should_admit(waiting) else self._advance(waiting.max())
-            busy, waiting = jax.device_get(status)
+            busy, waiting = lanes.from_lanes(self.mesh, status)
             yield from self._collect((self.occupants >= 0) & ~busy)
 
     def _should_admit(self, waiting: np.ndarray) -> bool:
@@ -133,7 +133,8 @@ class Scheduler:
         while finished.any():
             slots = np.argsort(~finished, kind="stable")[:, : self.capacity.pack_prompts]
             sent = lanes.to_lanes(self.mesh, list(slots.astype(np.int32)))
-            batch = jax.device_get(self.programs.collect(None, self.state.questions, sent))
+            batch = self.programs.collect(None, self.state.questions, sent)
+            batch = lanes.from_lanes(self.mesh, batch)
             for lane, place in np.argwhere(np.take_along_axis(finished, slots, -1)):
                 at = lane, slots[lane, place]
                 index, self.occupants[at], finished[at] = int(self.occupants[at]), -1, False

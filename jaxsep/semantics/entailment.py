@@ -53,7 +53,7 @@ class NliJudge:
         self.batch_tokens = batch_tokens or batch_tokens_within(model.config, math.inf)
         self._mesh = lanes.mesh_of(model.embedding[...])
         self._shared = model, model.project_distances()
-        self._classify = lanes.per_lane(_classify, self._mesh, gather=True)
+        self._classify = lanes.per_lane(_classify, self._mesh)
         self._submitted: list[tuple[Hashable, Pair]] = []
         self._waiting: list[_Waiting] = []
 
@@ -107,7 +107,8 @@ class NliJudge:
     ) -> Float[np.ndarray, "pairs labels"]:
         """For one batch a lane, each of at most `tokens` in sequences of at most `length`."""
         packs = [Packed.of(batch, tokens, _grid_rows(tokens, length), length) for batch in batches]
-        logits = np.asarray(self._classify(self._shared, lanes.to_lanes(self._mesh, packs)))
+        logits = self._classify(self._shared, lanes.to_lanes(self._mesh, packs))
+        logits = lanes.from_lanes(self._mesh, logits)
         return np.concatenate([own[: len(b)] for own, b in zip(logits, batches, strict=True)])
 
     def _take_batches(self) -> tuple[list[list[_Waiting]], int, int]:
