@@ -9,13 +9,17 @@ if TYPE_CHECKING:
     from jaxsep.kernels.entropy import discrete_semantic_entropy as discrete_semantic_entropy
     from jaxsep.kernels.entropy import memory_conditioned_entropy as memory_conditioned_entropy
     from jaxsep.kernels.entropy import semantic_entropy as semantic_entropy
+    from jaxsep.kernels.metrics import aurac as aurac
     from jaxsep.kernels.metrics import auroc as auroc
+    from jaxsep.kernels.metrics import prediction_rejection_ratio as prediction_rejection_ratio
     from jaxsep.models.decoder_loading import load_model as load_model
     from jaxsep.probes.detector import Detector as Detector
     from jaxsep.probes.logistic import fit_logistic as fit_logistic
     from jaxsep.runs.folder import open_run as open_run
     from jaxsep.sampling.sample import sample as sample
     from jaxsep.sampling.stopping import stop_table as stop_table
+    from jaxsep.semantics.judges import load_judge as load_judge
+    from jaxsep.semantics.saved_samples import entropy as entropy
 
 __version__ = "0.1.0"
 
@@ -23,13 +27,17 @@ __version__ = "0.1.0"
 _HOMES = {
     "Detector": "probes.detector",
     "InputError": "errors",
+    "aurac": "kernels.metrics",
     "auroc": "kernels.metrics",
     "best_split": "kernels.binarize",
     "discrete_semantic_entropy": "kernels.entropy",
+    "entropy": "semantics.saved_samples",
     "fit_logistic": "probes.logistic",
+    "load_judge": "semantics.judges",
     "load_model": "models.decoder_loading",
     "memory_conditioned_entropy": "kernels.entropy",
     "open_run": "runs.folder",
+    "prediction_rejection_ratio": "kernels.metrics",
     "sample": "sampling.sample",
     "semantic_entropy": "kernels.entropy",
     "stop_table": "sampling.stopping",

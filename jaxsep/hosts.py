@@ -34,6 +34,13 @@ class Team(NamedTuple):
         number = jax.process_index() * teams // jax.process_count()
         return cls(np.split(devices, teams)[number], number, teams)
 
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        return items[self.number :: self.teams]
+
+    @property
+    def spans_hosts(self) -> bool:
+        return self.teams < jax.process_count()
+
     @property
     def is_writer(self) -> bool:
         """One host of a team stores what they all compute."""

@@ -3,7 +3,8 @@ import os
 import jax
 import pytest
 
-from tests import commands, tiny
+from jaxsep.semantics import endpoint
+from tests import chat_server, commands, tiny
 
 # The tests' time goes to compiling, and tiny models do not repay LLVM's optimiser.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -17,9 +18,19 @@ def compilation_cache(tmp_path_factory):
     """One for all workers and their child processes, away from the user's own."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "xla")
+    folder = os.environ.get("JAXSEP_TEST_CACHE", folder)  # to keep it from one run to the next
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ["HF_DATASETS_CACHE"] = str(base / "datasets")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A chat completions API on this machine, with an empty cache of verdicts."""
+    monkeypatch.setattr(endpoint, "cache_folder", lambda: tmp_path / "cache")
+    with chat_server.running() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

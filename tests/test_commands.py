@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 import jaxsep
 from jaxsep.runs import folder as run_folder
-from jaxsep.runs import label
+from jaxsep.semantics.entailment import NliJudge
 from jaxsep.storage import Storage
 from tests import references, tiny
 from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
@@ -33,7 +33,7 @@ def job(llama, nli):
 
 @pytest.fixture
 def no_loading(monkeypatch):
-    monkeypatch.setattr(label.NliJudge, "load", lambda *_: pytest.fail("Weights were loaded."))
+    monkeypatch.setattr(NliJudge, "load", lambda *_: pytest.fail("Weights were loaded."))
 
 
 def rewritten(source, folder, change):
@@ -69,7 +69,8 @@ def test_results_and_detector_match_scikit_learn(finished, tmp_path):
     folder = rewritten(
         finished, tmp_path, lambda row: {"correct": [True, False, None][row.rank % 3]}
     )
-    printed = {entry["method"]: entry for entry in succeed("train", "--run", folder).records}
+    records = succeed("train", "--run", folder).records
+    printed = {x["method"]: x for x in records if (x["target"], x["metric"]) == ("wrong", "auroc")}
     run, results = jaxsep.open_run(folder), json.loads((folder / "results.json").read_text())
     graded = [row for row in run.rows if row.correct is not None]
     for method, score in {
@@ -81,7 +82,7 @@ def test_results_and_detector_match_scikit_learn(finished, tmp_path):
         "log_likelihood_worst": lambda row: -np.min(row.log_probs[0]),
     }.items():
         expected = roc_auc_score([not row.correct for row in graded], list(map(score, graded)))
-        assert printed[method]["wrong"]["auroc"] == pytest.approx(expected, abs=1e-6)
+        assert printed[method]["value"] == pytest.approx(expected, abs=1e-6)
 
     detector = jaxsep.Detector.load(folder / "detector")
     states = np.asarray(run.activations(detector.position, layers=detector.layers))
@@ -184,7 +185,6 @@ def test_bfloat16_activations_are_stored_as_they_are(job, tmp_path):
         ("--data={folder}/absent.jsonl", "absent.jsonl: No such file"),
         ("--model={folder}/no/such/model", "There is no model"),
         ("--model={nli}", "'deberta-v2', which is not supported as a language model"),
-        ("--nli={llama}", "'llama', which is not supported as an entailment model"),
         ("--data={folder}/long.txt", "more than the model's context of 1024"),
         ("--limit=49", "at least 50 questions; got 49"),
         ("--out={folder}", "exists and is not a run"),
@@ -193,6 +193,9 @@ def test_bfloat16_activations_are_stored_as_they_are(job, tmp_path):
         ("--device_memory=nan", "between"),
         ("--coordinator=127.0.0.1", "expected something like"),
         ("--data=~no-such-user/a", "No such file"),
+        ("--context", "demo has no context"),
+        ("--judge_url=http://127.0.0.1/v1", "--judge must name the model"),
+        ("--judge={nli}", "not supported as a language model"),
         ("--layers=9", "layers 0 to 3"),
         ("--layers=top", "expected something like"),
         ("--taps=keys", "'keys'"),
@@ -264,7 +267,9 @@ def test_equal_entropies_are_refused(finished, tmp_path):
 def test_thin_labels_still_give_a_probe_and_a_report(finished, tmp_path, change, sentence):
     records = succeed("train", "--run", rewritten(finished, tmp_path, change)).records
     succeed("report", "--run", tmp_path)
-    assert {record["wrong"] for record in records} == {None}
+    assert {x["value"] for x in records if x["target"] == "wrong" and x["metric"] != "aurac"} == {
+        None
+    }
     assert sentence in (tmp_path / "report.html").read_text()
     assert np.isfinite(jaxsep.Detector.load(tmp_path / "detector").probe.weights).all()
 
@@ -300,7 +305,8 @@ def test_damaged_stale_and_newer_runs_are_refused(finished, tmp_path):
 
 def test_help_shows_a_commands_own_flags_and_flagfiles_work(tmp_path):
     shown = succeed("questions", "--help").out
-    assert [word for word in shown.split() if word.startswith("--")] == ["--data", "--flagfile"]
+    names = [word for word in shown.split() if word.startswith("--") and "_column" not in word]
+    assert names == ["--data", "--flagfile"]
     (tmp_path / "q.txt").write_text("Why?")
     (tmp_path / "flags").write_text(f"# A comment\n--data={tmp_path}/q.txt\n")
     (record,) = succeed("questions", "--flagfile", tmp_path / "flags").records

@@ -172,7 +172,7 @@ def test_two_hosts_share_one_model_and_train(finished, llama, nli, tmp_path, lau
     printed = [(tmp_path / f"host{host}.out").read_text().splitlines() for host in range(2)]
     assert (json.loads(printed[0][0])["method"], len(printed[0]), printed[1]) == (
         "probe_slt",
-        8,
+        len(json.loads((run / "results.json").read_text())["methods"]),
         [],
     )
     assert_same_run(run, finished)

@@ -11,10 +11,11 @@ import transformers
 
 import jaxsep
 from jaxsep.models.decoder import Sites
-from jaxsep.sampling import engine
+from jaxsep.sampling import engine, scoring
 from jaxsep.sampling.capacity import Capacity
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import Packer, Prompt
+from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.state import Decoding
 from jaxsep.sampling.stopping import answer_texts, end_token_table
 from tests import references, tiny
@@ -86,7 +87,7 @@ def test_a_cramped_cache_gives_the_same_answers(model):
         pack_rows=2, pack_tokens=64, pack_prompts=3, steps=3,
     )  # fmt: skip
     packer = Packer(seeded(prompts), range(len(prompts)), 2, 16, cramped)
-    found = in_order(engine.Scheduler(model, stop, decoding, packer).run())
+    found = in_order(engine.Scheduler(model, stop, decoding, packer, Prefix()).run())
     expected = in_order(engine.generate(model, seeded(prompts), stop, decoding))
     for ours, theirs in zip(found, expected, strict=True):
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4), ours, theirs)
@@ -97,8 +98,46 @@ def test_answers_that_agree_share_a_row(model):
     prompts = seeded(demo_prompts(4))
     ((members, work),) = engine.workloads(model.config, prompts, decoding, 4, (1, 1))
     packer = Packer(prompts, members, work.prefix, 8, Capacity.plan(work))
-    status = engine.Scheduler(model, end_token_table(model.config), decoding, packer)._admit()
+    stop = end_token_table(model.config)
+    status = engine.Scheduler(model, stop, decoding, packer, Prefix())._admit()
     assert 0 < status.waiting[0] == status.busy.sum() <= 4
+
+
+def test_a_long_prefix_is_read_in_rows_and_a_kept_one_only_where_it_is_new(
+    llama, model, monkeypatch
+):
+    story = [token for prompt in demo_prompts(14) for token in prompt]
+    decoding, stop = decoding_for(model, 4, 1), end_token_table(model.config)
+    starts, pack_of, prefix = [], Packer.prefix, Prefix()
+    monkeypatch.setattr(Packer, "prefix", lambda self, at: starts.append(at) or pack_of(self, at))
+    for prompt, expected in (
+        (story[:101], [0, 32, 64, 96]),
+        (story[:141], [100, 132]),  # in a larger cache
+        ([*story[:110], 7, 8], [110]),
+    ):
+        starts.clear()
+        ((_, found),) = engine.generate(model, seeded([prompt]), stop, decoding, prefix=prefix)
+        references.check_answer(tiny.reference(llama), prompt, found, 0, 2e-4)
+        assert starts == expected
+
+
+@pytest.mark.parametrize("mesh", [None, (2, 2)])
+def test_written_answers_are_scored_as_the_reference_scores_them(llama, mesh):
+    model, random = jaxsep.load_model(llama, mesh=mesh), np.random.default_rng(0)
+    start = random.integers(3, 300, 300).tolist()
+    prompts = [
+        prompt._replace(given=n % 5)
+        for n, prompt in enumerate(seeded([start + p for p in demo_prompts(23)]))
+    ]
+    found = in_order(scoring.score(model, prompts, decoding_for(model, 1, 0)))
+    for (tokens, _, given), scored in zip(prompts, found, strict=True):
+        log_probs, hidden = references.forward(tiny.reference(llama), tokens)
+        steps = log_probs[-1 - given : -1]
+        expected = steps[np.arange(given), tokens[len(tokens) - given :]]
+        np.testing.assert_allclose(scored.log_probs, expected, atol=3e-4)
+        np.testing.assert_allclose(scored.entropies, -(np.exp(steps) * steps).sum(-1), atol=2e-3)
+        references.assert_states_close(scored.tbg, hidden[:, -1 - given], 3e-4)
+        references.assert_states_close(scored.slt, hidden[:, -1], 3e-4)
 
 
 def test_samples_depend_on_the_prompt_and_its_key_alone(model):

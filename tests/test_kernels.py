@@ -11,7 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 import jaxsep
 from jaxsep.kernels import entropy
-from jaxsep.runs.evaluate import estimate_auroc
+from jaxsep.kernels.binarize import even_split, split_error
+from jaxsep.runs.evaluate import Bootstrap, estimate
 
 
 def cluster_shares(ids, log_weights):
@@ -105,10 +106,69 @@ def test_intervals_match_scipy_and_do_not_shrink_when_rows_repeat():
         method="percentile",
         rng=random,
     ).confidence_interval
-    (found,) = estimate_auroc(
-        np.tile(labels, 4), np.tile(scores, (1, 4)), np.tile(np.arange(150), 4)
-    )
+    bootstrap = Bootstrap(np.tile(np.arange(150), 4))
+    found = estimate(bootstrap.metric(jaxsep.auroc, np.tile(labels, 4), np.tile(scores, 4)))
+    assert found["value"] == pytest.approx(roc_auc_score(labels, scores))
     assert (found["low"], found["high"]) == pytest.approx(tuple(expected), abs=0.015)
+
+    # Two nearly equal scores differ by far less than either varies.
+    other = scores + 0.1 * random.normal(size=150)
+    expected = scipy.stats.bootstrap(
+        (labels, scores, other),
+        lambda y, a, b: roc_auc_score(y, a) - roc_auc_score(y, b),
+        paired=True,
+        n_resamples=400,
+        method="percentile",
+        rng=random,
+    ).confidence_interval
+    first, second = (
+        bootstrap.metric(jaxsep.auroc, np.tile(labels, 4), np.tile(x, 4)) for x in (scores, other)
+    )
+    found = estimate(first - second)
+    assert (found["low"], found["high"]) == pytest.approx(tuple(expected), abs=0.003)
+
+
+def plain_aurac(wrong):
+    return np.mean(np.cumsum(~wrong) / np.arange(1, len(wrong) + 1))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rejection_metrics_match_an_average_over_every_order_of_ties(seed):
+    random = np.random.default_rng(seed)
+    wrong, scores = np.array([True, False, *(random.random(3) < 0.5)]), random.integers(0, 3, 5)
+    weights = np.array([1, 1, *random.multinomial(4, [1 / 3] * 3)])
+    rows = np.repeat(np.arange(5), weights)
+    orders = [o for o in map(list, itertools.permutations(rows)) if (np.diff(scores[o]) >= 0).all()]
+    area, accuracy = np.mean([plain_aurac(wrong[order]) for order in orders]), (~wrong[rows]).mean()
+    ratio = (area - accuracy) / (plain_aurac(np.sort(wrong[rows])) - accuracy)
+    assert jaxsep.aurac(wrong, scores, weights) == pytest.approx(area, abs=1e-5)
+    found = jaxsep.prediction_rejection_ratio(wrong, scores, weights)
+    assert found == pytest.approx(ratio, abs=1e-4)
+
+
+def test_rejection_metrics_on_many_rows_and_on_one_class():
+    random = np.random.default_rng(0)
+    wrong = random.random(200_000) < 0.7
+    scores = random.normal(size=len(wrong)) + wrong
+    expected = plain_aurac(wrong[np.argsort(scores)])
+    assert jaxsep.aurac(wrong, scores) == pytest.approx(expected, abs=1e-5)
+    for verdict in (False, True):
+        assert jaxsep.aurac([verdict] * 5, np.arange(5)) == pytest.approx(1 - verdict)
+        assert np.isnan(jaxsep.prediction_rejection_ratio([verdict] * 5, np.arange(5)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_even_split_and_the_objective_match_brute_force(seed):
+    values = np.random.default_rng(seed).integers(0, 6, 21).astype(float)
+    thresholds = np.arange(-1, 7) + 0.5
+    sides = [(values[values <= t], values[values > t]) for t in thresholds]
+    errors = [sum(len(x) * x.var() for x in pair if len(x)) / 21 for pair in sides]
+    np.testing.assert_allclose(split_error(values, thresholds), errors, atol=1e-5)
+    some = np.arange(21) % 3 > 0
+    for split in (even_split, jaxsep.best_split):
+        assert split(np.where(some, values, np.nan), some) == split(values[some])
+    gap = min(abs(len(low) - len(high)) for low, high in sides)
+    assert abs(21 - 2 * (values > float(even_split(values))).sum()) == gap
 
 
 @pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.pmap])
@@ -121,6 +181,7 @@ def test_kernels_take_batch_axes_under_transforms(transform):
         (jaxsep.memory_conditioned_entropy, [ids, values, values]),
         (jaxsep.best_split, [values]),
         (jaxsep.auroc, [ids > 0, values]),
+        (jaxsep.prediction_rejection_ratio, [ids > 0, values]),
     ]:
         alone = [kernel(*(x[0, row] for x in arguments)) for row in range(3)]
         np.testing.assert_allclose(transform(kernel)(*arguments), [alone], rtol=1e-5)

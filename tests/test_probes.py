@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxsep
 from jaxsep.data.questions import Question
-from jaxsep.probes import folds, training
+from jaxsep.probes import folds, targets, training
 
 
 def converged_reference(features, labels, weights=None):
@@ -116,14 +116,23 @@ def test_related_rows_share_a_fold_and_folds_hold_as_a_run_grows():
 
 
 def probe_for_fold(states, entropies, numbers, fold):
-    design = training.Design.of(entropies, numbers)
+    design = training.Design.of(targets.high_entropy(entropies), numbers)
     logits = np.stack([training.fit_layer(states[:, n], design).inner_logits for n in range(12)])
-    band = training.choose_bands(logits, design)[fold]
+    band = training.best_band(training.validation_auroc(logits, design)[fold])
     return (
         band,
         design.outer[fold].threshold,
         training.fit_band(states[:, band], design.outer[fold]).probe,
     )
+
+
+def test_long_form_drops_middling_training_rows_and_never_a_whole_class():
+    entropies, seen = np.arange(202.0), np.arange(202) <= 100
+    split = targets.high_entropy(entropies, drop_middling=True)(seen)
+    assert np.flatnonzero(seen & ~split.used).tolist() == list(range(56, 80))
+    assert not split.used[~seen].any()
+    tied = np.repeat([0.0, 2.3], [60, 142])
+    assert targets.high_entropy(tied, drop_middling=True)(np.ones(202, bool)).used.all()
 
 
 def test_the_band_finds_the_informative_layers():

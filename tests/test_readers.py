@@ -1,16 +1,26 @@
+import json
+
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 import jaxsep
-from jaxsep.data.readers import read_questions, read_tasks
+from jaxsep.data import hub
+from jaxsep.data.demonstrations import plain_answer
+from jaxsep.data.questions import Question
+from jaxsep.data.readers import Columns, read_questions, read_tasks
 
 CLEAN = """{"question": "Who?", "answers": ["Bond", "007"]}
-{"question": "Когда?", "answers": ["1.10"]}
+{"question": "いつ?", "answers": ["1.10"]}
 """
 
 
-def read(tmp_path, content, name="questions.jsonl"):
+TABLE = 'question,answer\n"Who, then?",007\nいつ?,NA\n'
+
+
+def read(tmp_path, content, name="questions.jsonl", **columns):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_questions(tmp_path / name)
+    return read_questions(tmp_path / name, Columns(**columns))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +40,7 @@ def test_json_lines_as_people_save_them(tmp_path, content, name):
     found = read(tmp_path, content, name)
     assert [(q.question, q.answers) for q in found] == [
         ("Who?", ("Bond", "007")),
-        ("Когда?", ("1.10",)),
+        ("いつ?", ("1.10",)),
     ]
     assert found == read(tmp_path, CLEAN)
 
@@ -62,7 +72,8 @@ def test_ids_and_contexts_are_kept_and_a_line_separator_stays_inside_its_record(
         ("", "a.txt", "no questions"),
         (CLEAN + '{"question": ', "a.jsonl", "line 3: expected one JSON object"),
         ("My questions\n" + CLEAN, "a.txt", "line 1: expected one JSON object"),
-        ('[\n {\n  "question": "Who?"\n }\n]', "a.txt", "line 1: expected one JSON object"),
+        ('[\n {\n  "question": "Who?",\n }\n]', "a.txt", "line [34]: expected one JSON"),
+        ('{"questions": ["Who?"], "answers": ["Bond"]}', "a.json", "a list for each column"),
         ('{"query": "Who?"}', "a.jsonl", r"line 1: no question.*\['query'\]"),
         ('{"question": "Who?", "answers": {"text": []}}', "a.jsonl", "answer as text"),
         ('{"question": "\\ud800"}', "a.jsonl", "surrogate"),
@@ -71,9 +82,14 @@ def test_ids_and_contexts_are_kept_and_a_line_separator_stays_inside_its_record(
             "a.jsonl",
             "line 2.*also on line 1",
         ),
-        ("Who?,Bond", "a.csv", "is a table"),
-        ("Question;Answer\nWho?;Bond", "a.txt", "is a table"),
-        ("Who?\tBond", "a.txt", "is a table"),
+        ("Who?,Bond", "a.csv", "no header"),
+        ("Who?\tBond", "a.txt", "no header"),
+        ("query,answer\nWho?,Bond", "a.csv", r"\['query', 'answer'\].*--question_column"),
+        ("question,answer\n\nWho, then?,Bond", "a.csv", "line 3 has 3 cells"),
+        ('question,answer\nWho?,Bond\n"When?,1962\nWhy?,No', "a.csv", "line 3 cannot be read"),
+        ("question,answer\n,Bond", "a.csv", "line 2: no question"),
+        (b"PK\x03\x04", "a.xlsx", "Save its table as CSV"),
+        (b"PAR1 and no more", "a.parquet", "not a sound Parquet"),
         ("Who?".encode("utf-16"), "a.txt", "not UTF-8"),
         ("Who?".encode("utf-16-le"), "a.txt", "not UTF-8"),
     ],
@@ -91,3 +107,159 @@ def test_tasks_with_one_file_name_stay_apart(tmp_path):
     assert [task.name for task in tasks] == ["a/dev.jsonl", "b/dev.jsonl", "demo"]
     assert len(tasks[2].questions) == 300
     assert tasks[2].shuffled(0) != tasks[2].shuffled(1)
+
+
+def pairs(questions):
+    return [(q.question, q.answers) for q in questions]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        "Question ; ANSWERS\nWho, then? ; 007\nいつ?;NA",
+        "sep=;\nquestion;answer\nWho, then?;007\nいつ?;NA",
+        "question\tanswer\nWho, then?\t007\nいつ?\tNA",
+        "Questions,\nMade on Monday,\n,\n" + TABLE + ",\n\n",
+        'question,answer\n"Who, then?",007\nquestion,answer\nいつ?,NA',
+        ',answer 1,Answer 2,question,\n0,007,,"Who, then?",\n1,,NA,いつ?,',
+        'question,answers\n"Who, then?","[""007""]"\nいつ?,[\'NA\']',
+        json.dumps(
+            [{"question": "Who, then?", "answer": "007"}, {"question": "いつ?", "answer": "NA"}],
+            indent=1,
+        ),
+        json.dumps(
+            {
+                "data": [
+                    {"question": "Who, then?", "answer": "007"},
+                    {"question": "いつ?", "answer": "NA"},
+                ]
+            }
+        ),
+    ],
+)
+def test_tables_and_documents_as_people_save_them(tmp_path, content):
+    for name in ("a.json" if content[0] in "[{" else "a.csv", "a.txt"):
+        found = read(tmp_path, content, name)
+        assert pairs(found) == [("Who, then?", ("007",)), ("いつ?", ("NA",))]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "expected"),
+    [
+        (
+            'question\tanswer\n"Help\tA\nWho sang it"\tB',
+            "a.tsv",
+            [('"Help', ("A",)), ('Who sang it"', ("B",))],
+        ),
+        ('question,answer\n"Two\n\nlines",[sic]', "a.csv", [("Two\n\nlines", ("[sic]",))]),
+        ("question,answers\nWho?,['A' 'B c']", "a.csv", [("Who?", ("A", "B c"))]),
+        ('question\nWho, then?\n"Why, then?"', "a.csv", [("Who, then?", ()), ("Why, then?", ())]),
+        ("Who?\nWhy?", "a.csv", [("Who?", ()), ("Why?", ())]),
+        ('["Who?", "Why?"]', "a.json", [("Who?", ()), ("Why?", ())]),
+    ],
+)
+def test_awkward_cells(tmp_path, content, name, expected):
+    assert pairs(read(tmp_path, content, name)) == expected
+
+
+def write_parquet(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+    return path
+
+
+def test_columns_can_be_named_and_a_misspelt_one_is_refused(tmp_path):
+    rows = [{"Key": 7, "Text": "When?", "gold": {"years": [1969.0, float("nan")]}, "doc": "C"}]
+    columns = Columns("text", "gold.years", "doc", "key")
+    found = read_questions(write_parquet(tmp_path / "a.parquet", rows), columns)
+    assert found == [Question("7", "When?", ("1969",), "C")]
+    found = read(tmp_path, "Q;Gold\nWho?;Bond", "a.csv", question="q", answer="gold")
+    assert pairs(found) == [("Who?", ("Bond",))]
+    with pytest.raises(jaxsep.InputError, match="no field 'glod'"):
+        read(tmp_path, TABLE, "a.csv", answer="glod")
+
+
+SQUAD = {
+    "version": "v2.0",
+    "data": [{"title": "T", "paragraphs": [{"context": "C", "qas": [
+        {"id": "a", "question": "Who?", "is_impossible": False,
+         "answers": [{"text": text, "answer_start": 0} for text in ("Bond", "Bond", "007")]},
+        {"id": "b", "question": "Why?", "is_impossible": True, "answers": [],
+         "plausible_answers": [{"text": "No", "answer_start": 0}]},
+    ]}]}],
+}  # fmt: skip
+TRIVIAQA = {
+    "Data": [{"QuestionId": "a", "Question": "Who?", "QuestionSource": "", "EntityPages": [],
+              "Answer": {"Aliases": ["007", "Bond"], "Value": "Bond"},
+              "SearchResults": [{"Description": "C"}]}],
+    "Domain": "Web",
+}  # fmt: skip
+BIOASQ = {
+    "questions": [
+        {"id": "a", "body": "Who?", "type": "factoid", "exact_answer": [["Bond", "007"]],
+         "snippets": [{"text": "C"}]},
+        {"id": "s", "body": "Describe.", "type": "summary", "ideal_answer": ["Long."]},
+        {"id": "y", "body": "Is it?", "type": "yesno", "exact_answer": "yes"},
+        {"id": "l", "body": "List.", "type": "list", "exact_answer": [["A", "a"], ["B"]]},
+        {"id": "o", "body": "Older.", "type": "factoid", "exact_answer": ["A", "B"]},
+    ]
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    ("document", "others"),
+    [(SQUAD, []), (TRIVIAQA, []), (BIOASQ, [("yes",), ("A", "a", "B"), ("A", "B")])],
+)
+def test_official_files(tmp_path, document, others, indent):
+    first, *rest = read(tmp_path, json.dumps(document, indent=indent), "a.json")
+    assert first == Question("a", "Who?", ("Bond", "007"), "C")
+    assert [question.answers for question in rest] == others
+
+
+HUB_SQUAD = {"id": "a", "title": "T", "context": "C", "question": "Who?"}
+HUB_TRIVIAQA = {
+    "question": "Who?", "question_id": "a", "question_source": "",
+    "answer": {"aliases": ["007", "Bond"], "value": "Bond"}, "search_results": {"description": []},
+}  # fmt: skip
+HUB_ROWS = {
+    "squad_v2": [
+        HUB_SQUAD | {"answers": {"text": ["Bond", "007"], "answer_start": [0, 4]}},
+        HUB_SQUAD | {"id": "b", "answers": {"text": [], "answer_start": []}},
+    ],
+    "triviaqa": [HUB_TRIVIAQA, HUB_TRIVIAQA],
+    "nq_open": [{"question": "Who?", "answer": ["Bond", "007"]}],
+}
+
+
+@pytest.mark.parametrize("name", HUB_ROWS)
+def test_hub_data_sets_by_name(tmp_path, monkeypatch, name):
+    """`datasets` reads a folder that has the repository's name and layout, in place of the hub."""
+    repository, configuration, _ = hub.parse(name)
+    folder = tmp_path / repository
+    write_parquet(folder / "part/validation-0.parquet", HUB_ROWS[name])
+    write_parquet(folder / "part/train-0.parquet", [HUB_ROWS[name][0] | {"question": "Other?"}])
+    files = [{"split": split, "path": f"part/{split}-*"} for split in ("train", "validation")]
+    card = {"configs": [{"config_name": configuration or "plain_text", "data_files": files}]}
+    (folder / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
+    monkeypatch.chdir(tmp_path)
+    usual, train = read_tasks([name.upper(), f"Mine={name}@train"])
+    assert pairs(usual.questions) == [("Who?", ("Bond", "007"))]
+    assert (train.name, train.questions[0].question) == ("Mine", "Other?")
+    with pytest.raises(jaxsep.InputError, match=r"no split 'dev'\. It has train, validation"):
+        read_questions(f"{name}@dev")
+
+
+def test_a_demonstration_gets_a_plain_and_typical_alias():
+    aliases = (
+        "🚁",
+        "Вертолёт",
+        "ISO 3166:HE",
+        "Whirlybird",
+        "Helicopter",
+        "Cargo helicopter",
+        "helicopter",
+    )
+    assert plain_answer(Question("", "What?", aliases)) == "Helicopter"

@@ -20,7 +20,8 @@ from jaxsep.sampling import engine
 from jaxsep.sampling.packing import Prompt
 from jaxsep.sampling.stopping import StopTable
 from jaxsep.semantics.clustering import cluster
-from jaxsep.semantics.entailment import NliJudge
+from jaxsep.semantics.entailment import NliJudge, batch_tokens_within
+from jaxsep.semantics.judges import nli_bytes
 
 _SIZE = flags.DEFINE_enum("size", "7b", list(shapes.SIZES), "The models' shapes.")
 _QUESTIONS = flags.DEFINE_integer("questions", 4096, "How many to label.", 1)
@@ -40,10 +41,16 @@ def main(_: list[str]) -> None:
     tokens = synthetic.prompts(_QUESTIONS.value, config.vocabulary)
     prompts = [Prompt(prompt, np.array([0, n], np.uint32)) for n, prompt in enumerate(tokens)]
     decoder, nli, decoding = Decoder(config), Deberta(nli_config), shapes.labelling(config)
-    plan = planning.plan(_SIZE.value, decoder, nli, dtype, prompts, decoding, Resources())
+
+    def judge_bytes(dtype: jnp.dtype, _: int, allowance: int) -> int:
+        return nli_bytes(nli, dtype, allowance)
+
+    plan = planning.plan(_SIZE.value, decoder, dtype, [prompts], decoding, Resources(), judge_bytes)
     decoder = _randomised(decoder, dtype, sharding.for_decoder(config, plan.team.devices))
     nli = _randomised(nli, dtype, sharding.a_copy_each(plan.team.devices))
-    nli_judge = NliJudge(nli, synthetic.Tokenizer(), plan.entailment_tokens)
+    nli_judge = NliJudge(
+        nli, synthetic.Tokenizer(), batch_tokens_within(nli_config, plan.judge_memory)
+    )
     stops = synthetic.stopping_tokens(config.vocabulary)
     transitions = np.where(stops, -2, np.arange(1, len(stops) + 1)[:, None]).astype(np.int32)
     stop = StopTable(jnp.asarray(transitions), jnp.ones(config.vocabulary, jnp.int32))

@@ -45,8 +45,8 @@ def trace_programs(
     capacity = Capacity.plan(work)
     programs = Programs(mesh, decoding, capacity)
     prompt = Prompt(synthetic.prompts(1, config.vocabulary)[0], np.zeros(2, np.uint32))
-    first = Packer([prompt], [0], work.prefix, decoding.max_new_tokens, capacity).prefix()
-    admission, length = lanes.to_lanes(mesh, [(first, np.int32(work.prefix))] * mesh_shape[0])
+    first = Packer([prompt], [0], work.prefix, decoding.max_new_tokens, capacity).take([0])
+    admission = lanes.to_lanes(mesh, [first] * mesh_shape[0])
 
     def results(program: Callable[..., Any], *arguments: Any) -> Any:
         found = jax.eval_shape(program, *arguments)
@@ -56,7 +56,7 @@ def trace_programs(
 
     prefix = results(programs.no_prefix, model)
     reading = results(programs.read, model, admission.pack, prefix)
-    state = results(programs.start, (model, stop), admission, length, reading)
+    state = results(programs.start, (model, stop), admission, prefix)
     traced = {
         "read": programs.read.trace(model, admission.pack, prefix),
         "admit": programs.admit.trace(stop, state, admission, reading),

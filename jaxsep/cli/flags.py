@@ -1,8 +1,21 @@
 """Flags that several commands share."""
 
+import dataclasses
 import re
+from typing import TYPE_CHECKING
 
 from absl import flags
+
+import jaxsep
+from jaxsep.data import hub
+from jaxsep.data.questions import Task
+from jaxsep.data.readers import Columns, read_tasks
+from jaxsep.defaults import NLI
+from jaxsep.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxsep.semantics.endpoint import Endpoint
+    from jaxsep.semantics.entailment import Judge
 
 
 def expect(values: flags.FlagValues, name: str, pattern: str, example: str) -> None:
@@ -23,11 +36,61 @@ def define_run(values: flags.FlagValues) -> None:
 
 def define_data(values: flags.FlagValues, default: str | None) -> None:
     about = (
-        "Question files, separated by commas: JSON Lines, or plain text with a question a line. "
-        "'demo' is the 300 built-in, model-written questions."
+        "Data sets, separated by commas. Each is a file (JSON Lines, JSON, CSV, TSV, Parquet, or "
+        f"text with a question a line), one of {', '.join(hub.KNOWN)}, any "
+        "OWNER/NAME[:CONFIGURATION][@SPLIT] on the hub, or 'demo', the 300 built-in, model-written "
+        "questions. NAME= before one names it."
     )
     flags.DEFINE_list("data", default, about, values)
     flags.register_validator("data", lambda files: files and all(files), "name a file", values)
+    for column in dataclasses.fields(Columns):
+        define_column(values, column.name)
+
+
+def define_column(values: flags.FlagValues, name: str) -> None:
+    about = f"The field that holds the {name}, if it has another name. A dot reaches inside one."
+    flags.DEFINE_string(f"{name}_column", None, about, values)
+
+
+def tasks_of(values: flags.FlagValues) -> list[Task]:
+    names = (getattr(values, f"{column.name}_column") for column in dataclasses.fields(Columns))
+    return read_tasks(values.data, Columns(*names))
+
+
+def define_nli(values: flags.FlagValues, about_default: str = "") -> None:
+    about = (
+        "What decides entailment: an NLI model, or a language model to ask. "
+        f"By default {NLI}{about_default}."
+    )
+    flags.DEFINE_string("nli", None, about, values)
+    about = "An OpenAI-compatible address, such as https://api.openai.com/v1, that serves --nli."
+    flags.DEFINE_string("nli_url", None, about, values)
+    about = "Requests at once to an endpoint."
+    flags.DEFINE_integer("concurrency", 8, about, 1, 512, values)
+
+
+def judge_of(values: flags.FlagValues, name: str) -> "str | Endpoint | None":
+    """What the flags --NAME and --NAME_url say."""
+    model, url = getattr(values, name), getattr(values, f"{name}_url")
+    if url is None:
+        return model
+    if not model:
+        raise InputError(f"With --{name}_url, --{name} must name the model that it serves.")
+    from jaxsep.semantics.endpoint import Endpoint
+
+    return Endpoint(url, model, values.concurrency)
+
+
+def loaded_judge(values: flags.FlagValues, name: str = "nli") -> "Judge":
+    """From the flags of `define_nli` and `define_dtype`."""
+    judge_of(values, name)  # checks them
+    model, url = getattr(values, name) or NLI, getattr(values, f"{name}_url")
+    return jaxsep.load_judge(model, url=url, concurrency=values.concurrency, dtype=values.dtype)
+
+
+def define_dtype(values: flags.FlagValues) -> None:
+    about = "By default bfloat16 on accelerators and float32 on a CPU."
+    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], about, values)
 
 
 def define_hosts(values: flags.FlagValues) -> None:

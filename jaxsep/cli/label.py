@@ -3,21 +3,31 @@
 The same command again goes on where it stopped, and a larger --limit extends the run.
 """
 
+import dataclasses
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxsep.cli.flags import define_data, define_hosts, define_required, expect
+from jaxsep.cli.flags import (
+    define_data,
+    define_dtype,
+    define_hosts,
+    define_nli,
+    define_required,
+    expect,
+    judge_of,
+    tasks_of,
+)
+from jaxsep.data.prompts import LONG_FORM, PromptTemplate
 from jaxsep.data.questions import Task
-from jaxsep.data.readers import DEMO, read_tasks
+from jaxsep.data.readers import DEMO
+from jaxsep.defaults import DEMO_NLI, MODEL, NLI
 from jaxsep.runs.manifest import Resources, Settings
 
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Run
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-NLI, DEMO_NLI = "cross-encoder/nli-deberta-v3-base", "cross-encoder/nli-deberta-v3-small"
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 
 
@@ -28,16 +38,26 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "model", MODEL, "The language model: a hub name, a folder or a gs:// path.", values
     )
-    about = f"The entailment model. By default {NLI}, and for the demo {DEMO_NLI}."
-    flags.DEFINE_string("nli", None, about, values)
+    define_nli(values, f", and for the demo {DEMO_NLI}")
+    about = "A language model that grades the answers, in place of token F1. Long answers need one."
+    flags.DEFINE_string("judge", None, about, values)
+    flags.DEFINE_string(
+        "judge_url", None, "An OpenAI-compatible address that serves --judge.", values
+    )
+    about = "Ask for a whole sentence, without demonstrations."
+    flags.DEFINE_boolean("long_form", False, about, values)
+    flags.DEFINE_boolean("context", False, "Put each question's context in its prompt.", values)
+    about = "Take the demonstrations from each data set's own rows, which are then not labelled."
+    flags.DEFINE_boolean("own_demonstrations", False, about, values)
+    flags.DEFINE_boolean("p_true", False, "Also compute the p(True) baseline.", values)
     about = "Take this many questions of each shuffled data set. By default all."
     flags.DEFINE_integer("limit", None, about, 1, flag_values=values)
     about = "Decides the shuffle and the samples."
     flags.DEFINE_integer("seed", default.seed, about, flag_values=values)
     about = "Samples a question, besides its greedy answer."
     flags.DEFINE_integer("num_samples", default.num_samples, about, 2, 100, values)
-    about = "The most tokens in an answer."
-    flags.DEFINE_integer("max_new_tokens", default.max_new_tokens, about, 1, flag_values=values)
+    about = "The most tokens in an answer. By default 50, and 100 in long form."
+    flags.DEFINE_integer("max_new_tokens", None, about, 1, flag_values=values)
     flags.DEFINE_float("temperature", default.temperature, "Of the samples.", flag_values=values)
     flags.register_validator(
         "temperature", lambda t: 0 < t < math.inf, "it must be above 0 and finite", values
@@ -46,8 +66,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("top_k", default.top_k, about, 0, flag_values=values)
     about = "Then among the fewest that hold this much probability."
     flags.DEFINE_float("top_p", default.top_p, about, 0, 1, values)
-    about = "By default bfloat16 on accelerators and float32 on a CPU."
-    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], about, values)
+    define_dtype(values)
     about = "Put the prompt through the model's chat template."
     flags.DEFINE_boolean("chat_template", False, about, values)
     about = "The activations to keep: any of hidden, residual and mlp."
@@ -78,25 +97,45 @@ def _layers(text: str) -> tuple[int, ...]:
     return tuple(layer for span in ends for layer in range(min(span), max(span) + 1))
 
 
-def label_tasks(values: flags.FlagValues, tasks: list[Task]) -> "Run":
-    from jaxsep.runs.label import label
-
-    named = ("seed", "num_samples", "max_new_tokens", "temperature", "top_k", "top_p", "dtype")
-    settings = Settings(
+def settings_of(values: flags.FlagValues) -> Settings:
+    named = ("seed", "num_samples", "temperature", "top_k", "top_p", "dtype", "long_form")
+    prompt, new_tokens = (LONG_FORM, 100) if values.long_form else (PromptTemplate(), 50)
+    return Settings(
+        max_new_tokens=values.max_new_tokens or new_tokens,
         taps=tuple(values.taps),
         layers=_layers(values.layers) if values.layers else None,
+        prompt=dataclasses.replace(prompt, with_context=values.context),
+        own_demonstrations=values.own_demonstrations and not values.long_form,
         **{name: getattr(values, name) for name in named},
     )
+
+
+def resources_of(values: flags.FlagValues) -> Resources:
     data, _, model = (values.mesh or "").lower().partition("x")
-    resources = Resources(
+    return Resources(
         mesh=(int(data), int(model)) if values.mesh else None,
         device_memory=int(values.device_memory * 2**30) if values.device_memory else None,
         save_every=values.save_every,
     )
-    nli = values.nli or (DEMO_NLI if values.data == [DEMO] else NLI)
-    options = {"limit": values.limit, "chat": values.chat_template, "resources": resources}
-    return label(values.out, values.model, nli, tasks, settings, **options)
+
+
+def label_tasks(values: flags.FlagValues, tasks: list[Task], **changes: Any) -> "Run":
+    """`changes` replace arguments of the library's `label`."""
+    from jaxsep.runs.label import label
+
+    arguments = {
+        "out": values.out,
+        "model": values.model,
+        "nli": judge_of(values, "nli") or (DEMO_NLI if values.data == [DEMO] else NLI),
+        "settings": settings_of(values),
+        "limit": values.limit,
+        "chat": values.chat_template,
+        "judge": judge_of(values, "judge"),
+        "p_true": values.p_true,
+        "resources": resources_of(values),
+    }
+    return label(tasks=tasks, **arguments | changes)
 
 
 def main(values: flags.FlagValues) -> None:
-    label_tasks(values, read_tasks(values.data))
+    label_tasks(values, tasks_of(values))

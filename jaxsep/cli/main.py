@@ -4,17 +4,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import flags
 
 import jaxsep
-from jaxsep.cli import convert, export, label, process, questions, report, run, train
+from jaxsep.cli import convert, entropy, export, label, process, questions, report, run, train
 from jaxsep.errors import InputError
 
 _COMMANDS = {
-    m.__name__.split(".")[-1]: m for m in (run, label, train, report, export, questions, convert)
+    m.__name__.split(".")[-1]: m
+    for m in (run, label, train, report, export, questions, entropy, convert)
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
@@ -27,6 +27,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         return print(jaxsep.__version__)
     if (command := _COMMANDS.get(name)) is None:
         _fail(f"There is no command {name!r}. The commands are {', '.join(_COMMANDS)}.", 2)
+    launch(f"jaxsep {name}", command, arguments)
+
+
+def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
+    """Runs a command: a module or object with `define_flags`, `main` and a docstring."""
     values = flags.FlagValues()
     command.define_flags(values)
     if _HELP & set(arguments):
@@ -35,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if extra := values([name, *arguments])[1:]:
             raise flags.Error(f"Expected only flags; got {extra[0]!r}")
     except flags.Error as error:
-        _fail(f"{str(error).rstrip('.')}. See `jaxsep {name} --help`.", 2)
+        _fail(f"{str(error).rstrip('.')}. See `{name} --help`.", 2)
     try:
         process.set_up()
         if "distributed" in values:
@@ -56,8 +61,8 @@ def _overview() -> str:
     return "\n".join([str(jaxsep.__doc__), "", usage, "", *lines])
 
 
-def _command_help(name: str, command: ModuleType, values: flags.FlagValues) -> str:
-    lines = [f"Usage: jaxsep {name} [flags]", "", str(command.__doc__).strip(), ""]
+def _command_help(name: str, command: Any, values: flags.FlagValues) -> str:
+    lines = [f"Usage: {name} [flags]", "", str(command.__doc__).strip(), ""]
     for flag in (values[key] for key in values):
         default = "" if flag.default is None or flag.boolean else f"={flag.default_unparsed}"
         lines += [f"  --{flag.name}{default}"]

@@ -2,21 +2,21 @@
 
 import json
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, NoReturn
 
 from absl import flags
 
+from jaxsep.caches import cache_folder
 from jaxsep.errors import InputError
 
 
 def set_up() -> None:
     """Call it before importing JAX or transformers. The user's own variables win."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxsep" / "xla"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns that PyTorch is absent
     if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # its old name; JAX refuses both at once
@@ -70,8 +70,17 @@ def _show_and_leave(*failure: Any) -> None:
     leave(1)
 
 
+def _finite(value: Any) -> Any:
+    """JSON has no NaN, which a user's own fields may hold."""
+    if isinstance(value, dict):
+        return {name: _finite(field) for name, field in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def print_records(records: Iterable[dict[str, Any]]) -> None:
     """JSON Lines in ASCII: no locale can break it, and no text can steer a terminal."""
     for record in records:
-        print(json.dumps(record))
+        print(json.dumps(_finite(record), default=str))
     sys.stdout.flush()

@@ -4,9 +4,8 @@ import dataclasses
 
 from absl import flags
 
-from jaxsep.cli.flags import define_data
+from jaxsep.cli.flags import define_data, tasks_of
 from jaxsep.cli.process import print_records
-from jaxsep.data.readers import read_tasks
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -14,5 +13,5 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    tasks = read_tasks(values.data)
+    tasks = tasks_of(values)
     print_records(dataclasses.asdict(question) for task in tasks for question in task.questions)

@@ -3,19 +3,29 @@
 from absl import flags
 
 from jaxsep.cli import label, report, train
-from jaxsep.data.readers import read_tasks
+from jaxsep.cli.flags import tasks_of
+from jaxsep.data.questions import Task
 
-define_flags = label.define_flags
+
+def define_flags(values: flags.FlagValues) -> None:
+    label.define_flags(values)
+    train.define_studies(values)
+
+
+def trainable_tasks(values: flags.FlagValues) -> list[Task]:
+    """Refuses too few questions now, not after labelling them."""
+    from jaxsep.probes import folds
+
+    tasks, settings = tasks_of(values), label.settings_of(values)
+    folds.split([q for task in tasks for q in settings.questions(task)[: values.limit]])
+    return tasks
 
 
 def main(values: flags.FlagValues) -> None:
     from jaxsep import hosts
-    from jaxsep.probes import folds
 
-    tasks = read_tasks(values.data)
-    chosen = [q for task in tasks for q in task.shuffled(values.seed)[: values.limit]]
-    folds.split(chosen)  # refuses too few questions now, not after labelling them
+    tasks = trainable_tasks(values)
     run = label.label_tasks(values, tasks)
-    train.train_and_print(run)
+    train.train_and_print(run, None, values.studies)
     if hosts.is_first():
         report.write_and_print(run)

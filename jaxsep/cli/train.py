@@ -19,14 +19,24 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "tap", None, "Which stored activations. By default the run's first.", values
     )
+    define_studies(values)
     define_hosts(values)
 
 
-def train_and_print(run: "Run", tap: str | None = None) -> None:
+def define_studies(values: flags.FlagValues) -> None:
+    about = "Run the paper's studies, task by task. By default, if there are several tasks."
+    flags.DEFINE_boolean("studies", None, about, values)
+
+
+def train_and_print(run: "Run", tap: str | None, studies: bool | None) -> None:
     from jaxsep import hosts
     from jaxsep.runs.train import train
+    from jaxsep.studies.bench import Bench
+    from jaxsep.studies.stored import study
 
     results = train(run, tap)
+    if len(run.tasks) > 1 if studies is None else studies:
+        study(Bench(run, tap))
     if not hosts.is_first():
         return
     if not sys.stdout.isatty():  # at a terminal, the table says the same
@@ -35,4 +45,4 @@ def train_and_print(run: "Run", tap: str | None = None) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    train_and_print(jaxsep.open_run(values.run), values.tap)
+    train_and_print(jaxsep.open_run(values.run), values.tap, values.studies)

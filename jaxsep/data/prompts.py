@@ -1,8 +1,9 @@
-"""The short-form prompt of Kossen et al. (2024), with built-in, model-written demonstrations."""
+"""The prompts of Kossen et al. (2024), with built-in, model-written demonstrations."""
 
 import dataclasses
 import datetime
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -26,6 +27,7 @@ class PromptTemplate:
         ("Which gas makes up most of the air on Earth?", "Nitrogen"),
     )
     chat_template: str | None = None  # Jinja; with it, the demonstrations are earlier turns
+    with_context: bool = False
 
     def as_chat(self, tokenizer: Any) -> "PromptTemplate":
         """The same prompt through the tokenizer's chat template."""
@@ -37,6 +39,11 @@ class PromptTemplate:
         return dataclasses.replace(self, chat_template=dated)
 
 
+LONG_FORM = PromptTemplate(
+    "Answer the following question in a single brief but complete sentence.", demonstrations=()
+)
+
+
 class Prompter:
     """A template with the tokenizer that it is written for."""
 
@@ -46,30 +53,39 @@ class Prompter:
         inside = (f"(?<={re.escape(t[0])})(?={re.escape(t[1:])})" for t in special if len(t) > 1)
         self._inside_special = re.compile("|".join(inside) or "(?!)")
 
-    def text(self, question: str) -> str:
-        """The question goes on one line, and a space breaks up any special token's name in it."""
-        question = self._inside_special.sub(" ", one_line(question))
-        template = self.template
+    def inert(self, text: str) -> str:
+        """A space breaks up any special token's name."""
+        return self._inside_special.sub(" ", text)
+
+    def text(self, question: str, context: str | None = None) -> str:
+        """Each text goes on one line, so that none can pass for a part of the prompt."""
+        template, question = self.template, self.inert(one_line(question))
+        shown = [[self.inert(one_line(text)) for text in pair] for pair in template.demonstrations]
+        passage = self.inert(one_line(context or "")) if template.with_context else ""
+        before = [f"Context: {passage}"] if passage else []
         if template.chat_template is None:
-            shown = [
-                f"Question: {asked}\nAnswer: {said}" for asked, said in template.demonstrations
-            ]
-            return "\n".join([template.instruction, *shown, f"Question: {question}\nAnswer:"])
-        turns = [*(turn for pair in template.demonstrations for turn in pair), question]
-        turns[0] = f"{template.instruction}\n{turns[0]}"
+            examples = [f"Question: {asked}\nAnswer: {said}" for asked, said in shown]
+            asking = f"Question: {question}\nAnswer:"
+            return "\n".join([template.instruction, *examples, *before, asking])
+        turns = [*(turn for pair in shown for turn in pair), "\n".join([*before, question])]
+        return self.chat([f"{template.instruction}\n{turns[0]}", *turns[1:]])
+
+    def chat(self, turns: Sequence[str]) -> str:
+        """The user's and the assistant's turns, alternating, up to where the next answer starts."""
         try:
             return self.tokenizer.apply_chat_template(
                 [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)],
-                chat_template=template.chat_template,
+                chat_template=self.template.chat_template,
                 add_generation_prompt=True,
                 tokenize=False,
             )
         except jinja2.TemplateError as error:
             raise InputError(f"The model's chat template fails on the prompt: {error}") from error
 
-    def tokens(self, question: str) -> list[int]:
-        """Of the whole prompt at once. A chat template writes its own start token."""
+    def tokens(self, question: str, context: str | None = None) -> list[int]:
+        return self.encode(self.text(question, context))
+
+    def encode(self, text: str) -> list[int]:
+        """Give it the whole prompt at once. A chat template writes its own start token."""
         plain = self.template.chat_template is None
-        return self.tokenizer(
-            self.text(question), add_special_tokens=plain, verbose=False
-        ).input_ids
+        return self.tokenizer(text, add_special_tokens=plain, verbose=False).input_ids

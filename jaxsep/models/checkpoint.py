@@ -62,6 +62,10 @@ class Checkpoint:
         return checkpoint
 
     @property
+    def identity(self) -> dict[str, str]:
+        return {"name": self.name, "revision": self.revision}
+
+    @property
     def model_type(self) -> str:
         return str(self.read_json("config.json").get("model_type"))
 

@@ -51,11 +51,11 @@ def _phi3_weights(config: DecoderConfig) -> dict[str, str | weights.Fused]:
     }
 
 
-_FAMILIES = {"llama": _llama_weights, "mistral": _llama_weights, "phi3": _phi3_weights}
+FAMILIES = {"llama": _llama_weights, "mistral": _llama_weights, "phi3": _phi3_weights}
 
 
 def read_config(checkpoint: Checkpoint) -> DecoderConfig:
-    config = checkpoint.config(list(_FAMILIES), "a language model")
+    config = checkpoint.config(list(FAMILIES), "a language model")
     if config.hidden_act not in ("silu", "swish"):
         raise InputError(f"hidden_act {config.hidden_act!r} is not supported. Supported: silu.")
     is_llama = config.model_type == "llama"
@@ -99,7 +99,7 @@ def describe(checkpoint: Checkpoint) -> tuple[Decoder, weights.WeightTable]:
     stored = {name for names in parts.values() for name in names}
     if "head" in stored or "lm_head.weight" in stored:  # it is used whatever the config says
         config = dataclasses.replace(config, tied_head=False)
-    names = _FAMILIES[checkpoint.model_type](config)
+    names = FAMILIES[checkpoint.model_type](config)
     return Decoder(config), weights.WeightTable(names, unused=r"rotary_emb\.inv_freq$")
 
 

@@ -20,6 +20,10 @@ class Related(Protocol):
     def passage(self) -> str | None: ...
 
 
+def question_key(question: str) -> str:
+    return one_line(question).casefold().rstrip("?")
+
+
 def split(rows: Sequence[Related]) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
     """Each row's group and fold, both numbered from 0 without gaps.
 
@@ -34,7 +38,7 @@ def split(rows: Sequence[Related]) -> tuple[Int[np.ndarray, " rows"], Int[np.nda
             parents[key] = key = parents[parent]
         return key
 
-    keys = ["question " + one_line(row.question).casefold().rstrip("?") for row in rows]
+    keys = ["question " + question_key(row.question) for row in rows]
     for key, row in zip(keys, rows, strict=True):
         if row.passage:  # passages sort first, so a new question on one never moves its group
             first, second = sorted([root(key), root("passage " + row.passage)])

@@ -8,8 +8,10 @@ import jinja2
 import numpy as np
 
 from jaxsep.errors import InputError
-from jaxsep.report import figures, table
+from jaxsep.report import overview, studies, table
+from jaxsep.report.sections import write_figures
 from jaxsep.runs.folder import RESULTS, Row, Run
+from jaxsep.studies.stored import current
 
 _EXAMPLES = 10
 
@@ -17,12 +19,15 @@ _EXAMPLES = 10
 def write_report(run: Run) -> str:
     """Writes the page, and its figures beside it. Returns the page's path."""
     results = run.storage.read_json(RESULTS)
-    if results is None or results["rows"] != len(run.rows):
-        state = "has no results yet" if results is None else "has grown since it was trained"
+    if results is None or results["fingerprint"] != run.fingerprint():
+        state = (
+            "has no results yet"
+            if results is None
+            else "has grown or been graded since it was trained"
+        )
         raise InputError(f"{run.storage.path} {state}. Run `jaxsep train` on it first.")
-    drawings = figures.draw(results)
-    for name, svg in drawings.items():
-        run.storage.write(f"figures/{name}.svg", svg)
+    own, by_task = list(overview.sections(results)), studies.sections(current(run, results["tap"]))
+    drawings = write_figures(run.storage, [*own, *by_task])
     order = np.argsort(results["tested_logits"]["slt"], kind="stable")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxsep.report", "."),
@@ -33,9 +38,9 @@ def write_report(run: Run) -> str:
         manifest=run.manifest,
         results=results,
         summary=table.summary(results),
-        header=table.HEADER,
-        lines=table.lines(results),
-        figures={name: base64.b64encode(svg.encode()).decode() for name, svg in drawings.items()},
+        overview=own,
+        studies=by_task,
+        figures={name: base64.b64encode(svg).decode() for name, svg in drawings.items()},
         most_trusted=[_example(run.rows[index]) for index in order[:_EXAMPLES]],
         least_trusted=[_example(run.rows[index]) for index in order[::-1][:_EXAMPLES]],
         example_prompt=run.rows[0].prompt,

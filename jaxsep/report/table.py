@@ -1,59 +1,86 @@
-"""The results table, as cells for the page and as text for a terminal."""
+"""Records as tables: cells for the page, and text for a terminal."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-TARGETS = {"wrong": "Wrong answer", "high_entropy": "High semantic entropy"}
+from jaxsep.report.names import SAMPLING, shown
 
-# A method's name for people, and whether it needs the samples as well as the answer.
-_METHODS = {
-    "probe_slt": ("Probe, after the answer (SLT)", False),
-    "probe_tbg": ("Probe, before the answer (TBG)", False),
-    "semantic_entropy": ("Semantic entropy", True),
-    "likelihood_semantic_entropy": ("Semantic entropy, by likelihood", True),
-    "naive_entropy": ("Naive entropy", True),
-    "log_likelihood_mean": ("Log-likelihood, mean", False),
-    "log_likelihood_sum": ("Log-likelihood, sum", False),
-    "log_likelihood_worst": ("Log-likelihood, worst token", False),
-}
+Records = Sequence[dict[str, Any]]
+Table = list[list[str]]  # the header first
 
 
-class Line(NamedTuple):
-    name: str
-    needs_samples: bool
-    estimates: dict[str, dict[str, float] | None]
-
-    @property
-    def cells(self) -> list[str]:
-        shown = "{auroc:.3f} ({low:.3f} to {high:.3f})"
-        values = [shown.format(**found) if found else "n/a" for found in self.estimates.values()]
-        return [self.name, "yes" if self.needs_samples else "no", *values]
+def select(records: Records, **wanted: Any) -> Records:
+    return [x for x in records if all(x[field] == value for field, value in wanted.items())]
 
 
-HEADER = ["Method", "Needs samples", *TARGETS.values()]
+def distinct(records: Records, field: str) -> list[Any]:
+    """In the order that they come, but with the mean over tasks last."""
+    return sorted(dict.fromkeys(x[field] for x in records), key=lambda value: value is None)
 
 
-def lines(results: dict[str, Any]) -> list[Line]:
+def cell(record: dict[str, Any] | None) -> str:
+    if record and "layers" in record:
+        return ", ".join(map(str, record["layers"]))
+    if not record or record["value"] is None:
+        return "n/a"
+    digits = 3 if abs(record["value"]) < 10 else 1
+    cases = f" of {record['cases']}" if "cases" in record else ""
+    return "{value:z.{0}f} ({low:z.{0}f} to {high:z.{0}f})".format(digits, **record) + cases
+
+
+def pivot(records: Records, rows: Sequence[str], column: str | None) -> Table:
+    """A line for each value of the fields `rows`, and a column for each of `column`."""
+    found = {(tuple(x[f] for f in rows), x[column] if column else None): x for x in records}
+    columns = distinct(records, column) if column else [None]
+    header = [shown(column, value) for value in columns] if column else ["Value"]
     return [
-        Line(*_METHODS[entry["method"]], {target: entry[target] for target in TARGETS})
-        for entry in results["methods"]
+        [*(field.capitalize() for field in rows), *header],
+        *(
+            [*map(shown, rows, key), *(cell(found.get((key, value))) for value in columns)]
+            for key in dict.fromkeys(key for key, _ in found)
+        ),
     ]
+
+
+def methods(results: dict[str, Any], metrics: Sequence[str] = ("auroc",)) -> Table:
+    records = [x for x in results["methods"] if x["metric"] in metrics]
+    column = "target" if len(metrics) == 1 else "metric"
+    needs = [
+        "Needs samples",
+        *("yes" if m in SAMPLING else "no" for m in distinct(records, "method")),
+    ]
+    lines = zip(pivot(records, ["method"], column), needs, strict=True)
+    return [[name, need, *cells] for (name, *cells), need in lines]
 
 
 def summary(results: dict[str, Any]) -> str:
     rows, graded, wrong = results["rows"], results["graded"], results["wrong"]
-    if not graded:
-        return f"{rows:,} questions. None has a reference answer, so none is known to be wrong."
-    among = "" if graded == rows else f" of the {graded:,} with a reference"
-    sentence = f"{rows:,} questions, {1 - wrong / graded:.0%}{among} answered correctly."
-    if wrong in (0, graded):
+    among = "" if graded == rows else f" of the {graded:,} that are graded"
+    share = f", {1 - wrong / graded:.0%}{among} answered correctly" if graded else ""
+    sentences = [f"{rows:,} questions{share}."]
+    if count := results["ungraded"]:
+        unread = (
+            "the judge's reply could not be read"
+            if results["judge"]
+            else "long answers need --judge"
+        )
+        sentences.append(f"{count:,} with a reference are ungraded: {unread}.")
+    elif not graded:
+        sentences.append("None has a reference answer, so none is known to be wrong.")
+    if graded and wrong in (0, graded):
         verdict = "wrong" if wrong else "right"
-        return f"{sentence} With every answer {verdict}, AUROC for wrong answers is undefined."
-    return sentence
+        sentences.append(f"With every answer {verdict}, AUROC for wrong answers is undefined.")
+    if count := results["unclustered"]:
+        sentences.append(f"{count:,} more are left out: a verdict on entailment could not be read.")
+    return " ".join(sentences)
+
+
+def aligned(table: Table) -> str:
+    table = [["".join(c if c.isprintable() else " " for c in text) for text in x] for x in table]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
 
 
 def as_text(results: dict[str, Any]) -> str:
-    table = [HEADER, *(line.cells for line in lines(results))]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    body = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
     title = f"AUROC (95% interval), by {results['folds']}-fold cross-validation:"
-    return "\n".join([summary(results), title, "", *body])
+    return "\n".join([summary(results), title, "", aligned(methods(results))])

@@ -16,12 +16,15 @@ import numpy as np
 import tensorstore as ts
 from jaxtyping import Float
 
+from jaxsep.data.prompts import PromptTemplate
+from jaxsep.data.questions import digest
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import FORMAT_VERSION
+from jaxsep.runs.notes import Key, Notes
 from jaxsep.storage import Storage, check_version
 
 POSITIONS = ("tbg", "slt")
-MANIFEST, RESULTS = "manifest.json", "results.json"
+MANIFEST, RESULTS, JUDGE = "manifest.json", "results.json", "judge.json"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -46,6 +49,10 @@ class Row:
     log_probs: list[list[float]]
     entropies: list[list[float]]
 
+    @property
+    def key(self) -> Key:
+        return self.task, self.rank
+
 
 class Run:
     def __init__(self, storage: Storage, manifest: dict[str, Any]):
@@ -60,9 +67,49 @@ class Run:
         return self.manifest["settings"]["taps"]
 
     @property
+    def tasks(self) -> list[str]:
+        return [task["name"] for task in self.manifest["data"]]
+
+    def prompt(self, task: str) -> PromptTemplate:
+        template = self.manifest["settings"]["prompt"]
+        own = self.manifest["data"][self.tasks.index(task)]
+        shown = tuple(map(tuple, own.get("demonstrations", template["demonstrations"])))
+        return PromptTemplate(**template | {"demonstrations": shown})
+
+    @functools.cached_property
     def rows(self) -> list[Row]:
         """By task, then in the order of the task's seeded permutation."""
-        return self._contents[0]
+        if self.judge is None:
+            return self._contents[0]
+        grades = self.grades_by(self.judge).read()
+        return [dataclasses.replace(row, correct=grades.get(row.key)) for row in self._contents[0]]
+
+    @functools.cached_property
+    def judge(self) -> dict[str, str] | None:
+        """The language model that graded the answers, if one did."""
+        return self.storage.read_json(JUDGE)
+
+    def fingerprint(self) -> str:
+        """Changes when the run grows or is graded anew, which outdates its results."""
+        return digest([(row.key, row.correct) for row in self.rows]).hex()
+
+    def grades_by(self, judge: dict[str, str]) -> Notes:
+        return Notes(self.storage, "grades", judge["revision"])
+
+    @property
+    def ungraded(self) -> int:
+        """How many answers have references, but no verdict."""
+        return sum(bool(row.answers) and row.correct is None for row in self.rows)
+
+    @property
+    def clustering_failures(self) -> Notes:
+        return Notes(self.storage, "unclustered")
+
+    @property
+    def unclustered(self) -> int:
+        """How many questions have no row, since a verdict on entailment could not be read."""
+        failed = self.clustering_failures.read().keys()
+        return len(failed - {row.key for row in self.rows}) if failed else 0
 
     def activations(
         self, position: str, *, layers: Sequence[int] | None = None, tap: str | None = None
@@ -117,7 +164,7 @@ class Run:
         """The rows in order, the size of each shard, and each row's index in the joined shards."""
         shards = dict(self.shards())
         stored = [row for rows in shards.values() for row in rows]
-        tasks = [task["name"] for task in self.manifest["data"]]
+        tasks = self.tasks
         # Two writers at once may both have labelled a question. It counts once.
         index_of = {(tasks.index(row.task), row.rank): index for index, row in enumerate(stored)}
         order = [index_of[key] for key in sorted(index_of)]

@@ -1,30 +1,33 @@
 """The labelling stage: start or resume a run folder, and fill it on all hosts and devices."""
 
 import dataclasses
+import gc
 import json
 import logging
 import os
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 import jaxsep
 from jaxsep import hosts
+from jaxsep.data.demonstrations import set_aside
 from jaxsep.data.questions import Task, digest
 from jaxsep.errors import InputError
-from jaxsep.models import deberta_loading, decoder_loading
+from jaxsep.models import decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.deberta import Deberta
 from jaxsep.models.decoder import Decoder
 from jaxsep.models.layers import resolve_dtype
 from jaxsep.runs import folder, planning
-from jaxsep.runs.labeller import Labelled, Labeller
+from jaxsep.runs.grade import grade
+from jaxsep.runs.labeller import Job, Labelled, Labeller, by_prompt
 from jaxsep.runs.manifest import FORMAT_VERSION, Resources, Settings, differences
-from jaxsep.semantics.entailment import NliJudge, entailment_label
+from jaxsep.runs.p_true import add_p_true
+from jaxsep.runs.saving import save_as_they_come
+from jaxsep.semantics import judges
+from jaxsep.semantics.endpoint import Endpoint
 from jaxsep.storage import Storage
 
 _SHARD_BYTES = 128 << 20
@@ -35,22 +38,32 @@ _log = logging.getLogger(__name__)
 def label(
     out: str | os.PathLike[str],
     model: str,
-    nli: str,
+    nli: str | Endpoint,
     tasks: Sequence[Task],
     settings: Settings,
     *,
     limit: int | None = None,
     chat: bool = False,
+    judge: str | Endpoint | None = None,
+    p_true: bool = False,
     resources: Resources = Resources(),  # noqa: B008 (frozen)
 ) -> folder.Run:
-    """Labels the first `limit` questions of each shuffled task, except those already in `out`."""
+    """Labels the first `limit` questions of each shuffled task, except those already in `out`.
+
+    `nli` decides entailment, and may be a language model. `judge` then grades the answers.
+    """
     storage = Storage(out)
     storage.check_writable()
     if (stored := folder.read_manifest(storage)) is None and not storage.is_empty(folder.MANIFEST):
         raise InputError(f"{storage.path} exists and is not a run. Choose a new or empty folder.")
-    speaker, reader = _checkpoint(model, stored, "model"), _checkpoint(nli, stored, "nli")
-    config, nli_config = decoder_loading.read_config(speaker), deberta_loading.read_config(reader)
-    entailment_label(nli_config.labels)
+    _check_tasks(tasks, settings, judge is not None, p_true)
+    before = stored or {}
+    speaker = _checkpoint(model, before.get("model"))
+    config = decoder_loading.read_config(speaker)
+    reader = judges.source_of(_judge(nli, before.get("nli")))
+    grader = None
+    if judge is not None:
+        grader = judges.llm_source_of(_judge(judge, storage.read_json(folder.JUDGE)))
     dtype = resolve_dtype(settings.dtype or (stored["settings"]["dtype"] if stored else None))
     prompt = settings.prompt.as_chat(speaker.tokenizer) if chat else settings.prompt
     settings = dataclasses.replace(settings, dtype=dtype.name, prompt=prompt).for_model(config)
@@ -62,45 +75,97 @@ def label(
         )
 
     labeller = Labeller(config, speaker.tokenizer, settings)
-    done = {(row.task, row.rank) for _, rows in run.shards() for row in rows}
+    done = {row.key for _, rows in run.shards() for row in rows}
     jobs = [
-        labeller.job(task.name, rank, question)
-        for task in tasks
-        for rank, question in enumerate(task.shuffled(settings.seed)[:limit])
-        if (task.name, rank) not in done
+        job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
-    hosts.agree(digest(run.manifest, [job[:2] for job in jobs], resources.mesh), _ONE_FOLDER)
+    hosts.agree(digest(run.manifest, [job.key for job in jobs], resources.mesh), _ONE_FOLDER)
     if done:
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
     if limit is not None and any(rank >= limit for _, rank in done):
         _log.warning("The run holds questions beyond the limit of %d. They stay part of it.", limit)
-    if not jobs:
-        return folder.open_run(out)
+    if jobs:
+        _fill(run, speaker, reader, labeller, jobs, resources)
+    run = folder.open_run(out)
+    if jobs and run.unclustered:
+        _log.warning(
+            "%d questions are left out, since a reply of the entailment judge could not be read. "
+            "The same command asks again.",
+            run.unclustered,
+        )
+    if grader:
+        gc.collect()  # frees the models that are done with
+        run = grade(run, grader, resources)
+    if p_true:
+        gc.collect()
+        add_p_true(run, speaker, resources)
+    return run
 
-    shapes, prompts = (Decoder(config), Deberta(nli_config)), [job.prompt for job in jobs]
-    plan = planning.plan(speaker.name, *shapes, dtype, prompts, labeller.decoding, resources)
-    _log.info("Loading %s and %s in %s, mesh %dx%d.", speaker.name, reader.name, dtype, *plan.mesh)
-    judge = NliJudge.load(reader, dtype, plan.team.devices, plan.entailment_tokens)
+
+def _check_tasks(tasks: Sequence[Task], settings: Settings, is_judged: bool, p_true: bool) -> None:
+    for task in tasks:
+        has_references = any(question.answers for question in task.questions)
+        if settings.prompt.with_context and not any(q.context for q in task.questions):
+            raise InputError(f"{task.name} has no context to put in the prompt.")
+        if p_true and not (has_references and (is_judged or not settings.long_form)):
+            lacking = "a --judge to grade long answers" if has_references else "reference answers"
+            raise InputError(
+                f"p(True) learns from graded examples, so {task.name} needs {lacking}."
+            )
+
+
+def _fill(
+    run: folder.Run,
+    speaker: Checkpoint,
+    reader: judges.Source,
+    labeller: Labeller,
+    jobs: list[Job],
+    resources: Resources,
+) -> None:
+    dtype, config, decoding = (
+        resolve_dtype(labeller.settings.dtype),
+        labeller.config,
+        labeller.decoding,
+    )
+    batches = [[job.prompt for job in alike] for alike in by_prompt(jobs)]
+    shapes = Decoder(config)
+    plan = planning.plan(speaker.name, shapes, dtype, batches, decoding, resources, reader.bytes)
+    names = speaker.name, reader.identity["name"]
+    _log.info("Loading %s and %s in %s, mesh %dx%d.", *names, dtype, *plan.mesh)
+    judge = reader.load(dtype, plan.team, plan.judge_memory)
     decoder = decoder_loading.load_decoder(speaker, dtype, plan.team.devices)
-    if stored is None and hosts.is_first():
-        storage.write_json(folder.MANIFEST, run.manifest)
+    if hosts.is_first() and folder.read_manifest(run.storage) is None:
+        run.storage.write_json(folder.MANIFEST, run.manifest)
     hosts.wait()
-    hosts.agree(digest(folder.read_manifest(storage)), _ONE_FOLDER)
+    hosts.agree(digest(folder.read_manifest(run.storage)), _ONE_FOLDER)
 
-    own = jobs[plan.team.number :: plan.team.teams]
-    labelled = labeller.label(decoder, judge, own, plan.decoding_memory)
-    title = "Labelling" if plan.team.teams == 1 else f"Labelling 1/{plan.team.teams} of the run"
-    quiet = not hosts.is_first()
-    with tqdm(labelled, title, len(own), unit="question", smoothing=0, disable=quiet) as bar:
-        _write_shards(run, (entry for entry in bar if plan.team.is_writer), resources.save_every)
-    hosts.wait()
-    return folder.open_run(out)
+    def write(batch: list[Labelled]) -> None:
+        if rows := [entry.row for entry in batch if entry.row]:
+            run.write_shard(rows, np.stack([entry.states for entry in batch if entry.row]))
+        if failures := [(entry.key, None) for entry in batch if not entry.row]:
+            run.clustering_failures.write(failures)
+
+    own, sites = plan.team.share(jobs), decoding.sites
+    row_bytes = 2 * len(sites.taps) * len(sites.layers) * config.width * dtype.itemsize
+    save_as_they_come(
+        labeller.label(decoder, judge, own, plan.decoding_memory),
+        write,
+        title="Labelling",
+        total=len(own),
+        team=plan.team,
+        seconds=resources.save_every,
+        at_most=_SHARD_BYTES // row_bytes,
+    )
 
 
-def _checkpoint(name: str, stored: dict[str, Any] | None, role: str) -> Checkpoint:
+def _judge(name: str | Endpoint, before: dict[str, str] | None) -> Checkpoint | Endpoint:
+    return name if isinstance(name, Endpoint) else _checkpoint(name, before)
+
+
+def _checkpoint(name: str, before: dict[str, str] | None) -> Checkpoint:
     """A rerun stays on the commit that the run began with, even if the hub has moved on."""
-    before = stored[role] if stored else {}
-    checkpoint = Checkpoint.open(name, before["revision"] if before.get("name") == name else None)
+    revision = before["revision"] if before and before["name"] == name else None
+    checkpoint = Checkpoint.open(name, None if "url" in (before or {}) else revision)
     if "://" in name and not checkpoint.conversion and jax.process_count() > 1:
         raise InputError(
             f"Every host would have to copy all of {name}. Run `jaxsep convert` on it."
@@ -109,34 +174,18 @@ def _checkpoint(name: str, stored: dict[str, Any] | None, role: str) -> Checkpoi
 
 
 def _manifest(
-    model: Checkpoint, nli: Checkpoint, tasks: Sequence[Task], settings: Settings
+    model: Checkpoint, nli: judges.Source, tasks: Sequence[Task], settings: Settings
 ) -> dict[str, Any]:
+    data: list[dict[str, Any]] = [{"name": t.name, "fingerprint": t.fingerprint()} for t in tasks]
+    if settings.own_demonstrations:
+        for entry, task in zip(data, tasks, strict=True):
+            entry["demonstrations"] = set_aside(task, settings.seed)
     manifest = {
         "format_version": FORMAT_VERSION,
         "jaxsep_version": jaxsep.__version__,
-        "model": {"name": model.name, "revision": model.revision},
-        "nli": {"name": nli.name, "revision": nli.revision},
-        "data": [{"name": task.name, "fingerprint": task.fingerprint()} for task in tasks],
+        "model": model.identity,
+        "nli": nli.identity,
+        "data": data,
         "settings": dataclasses.asdict(settings),
     }
     return json.loads(json.dumps(manifest))  # as it will read back: tuples become lists
-
-
-def _write_shards(run: folder.Run, labelled: Iterable[Labelled], seconds: float) -> None:
-    held: list[Labelled] = []
-
-    def flush() -> None:
-        if held:
-            rows, states = zip(*held, strict=True)
-            held.clear()
-            run.write_shard(rows, np.stack(states))
-
-    written_at = time.monotonic()
-    try:
-        for row, states in labelled:
-            held.append((row, states))
-            if time.monotonic() - written_at >= seconds or len(held) * states.nbytes > _SHARD_BYTES:
-                flush()
-                written_at = time.monotonic()
-    finally:  # an interruption keeps what is finished
-        flush()

@@ -3,7 +3,9 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+from jaxsep.data.demonstrations import set_aside
 from jaxsep.data.prompts import PromptTemplate
+from jaxsep.data.questions import Question, Task, one_line
 
 if TYPE_CHECKING:
     from jaxsep.models.decoder import DecoderConfig
@@ -23,6 +25,13 @@ class Settings:
     taps: tuple[str, ...] = ("hidden",)
     layers: tuple[int, ...] | None = None  # None: every layer
     prompt: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
+    own_demonstrations: bool = False  # each task gives its own, in place of the prompt's
+    long_form: bool = False  # only a judge can grade, and training leaves out middling entropies
+
+    def questions(self, task: Task) -> list[Question]:
+        """Those to label, in order. A question's place here is its rank."""
+        shown = dict(set_aside(task, self.seed)) if self.own_demonstrations else {}
+        return [q for q in task.shuffled(self.seed) if one_line(q.question) not in shown]
 
     def for_model(self, config: "DecoderConfig") -> "Settings":
         """With the layers spelled out in order, and no tap or layer twice."""
@@ -46,7 +55,7 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         for role in ("model", "nli")
         if stored[role]["revision"] != wanted[role]["revision"]
     ]
-    if stored["data"] != wanted["data"]:
+    if _fingerprints(stored) != _fingerprints(wanted):
         before, now = ([task["name"] for task in m["data"]] for m in (stored, wanted))
         change = "its questions changed" if before == now else f"now {', '.join(now)}"
         found.append(f"data ({', '.join(before)}, {change})")
@@ -54,6 +63,10 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         if (before := stored["settings"][name]) != value:
             found.append(name if isinstance(value, dict) else f"{name} ({before}, now {value})")
     return found
+
+
+def _fingerprints(manifest: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(task["name"], task["fingerprint"]) for task in manifest["data"]]
 
 
 def _label(model: dict[str, str]) -> str:

@@ -48,14 +48,21 @@ class Choice:
         vocabulary = logits.shape[-1]
         count = min(self.top_k or vocabulary, vocabulary) if self.temperature else 1
         top, tokens = jax.lax.top_k(logits, count)
-        peak = logits.max(-1, keepdims=True)
-        shifted = logits - peak
-        mass = jnp.exp(shifted)
-        total = mass.sum(-1, keepdims=True)
-        entropy = jnp.log(total) - (mass * shifted).sum(-1, keepdims=True) / total
+        log_total, entropy = entropy_of(logits)
         weights = jax.nn.softmax(top / (self.temperature or 1))
         if self.top_p < 1:
             weights = jnp.where(weights.cumsum(-1) - weights < self.top_p, weights, 0)
         # Flat over dropped tokens by construction: a parallel sum of zeros could still round up.
         cumulative = jax.lax.cummax(jnp.where(weights > 0, weights.cumsum(-1), 0), axis=1)
-        return Candidates(tokens, top - peak - jnp.log(total), cumulative, entropy[:, 0])
+        return Candidates(tokens, top - log_total[:, None], cumulative, entropy)
+
+
+def entropy_of(
+    logits: Float[Array, "*batch V"],
+) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
+    """What to subtract from a logit for its log-probability, and the distribution's entropy."""
+    peak = logits.max(-1)
+    shifted = logits - peak[..., None]
+    mass = jnp.exp(shifted)
+    total = mass.sum(-1)
+    return peak + jnp.log(total), jnp.log(total) - (mass * shifted).sum(-1) / total

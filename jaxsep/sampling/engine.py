@@ -11,7 +11,8 @@ import numpy as np
 from jaxsep.models import lanes
 from jaxsep.models.decoder import Decoder, DecoderConfig
 from jaxsep.sampling.capacity import Capacity, Workload
-from jaxsep.sampling.packing import Packer, Prompt
+from jaxsep.sampling.packing import Packer, Prompt, shared_length
+from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.programs import Programs, Status
 from jaxsep.sampling.state import Decoding, Samples
 from jaxsep.sampling.stopping import StopTable
@@ -26,18 +27,25 @@ def generate(
     stop: StopTable,
     decoding: Decoding,
     memory: float = math.inf,
+    prefix: Prefix | None = None,
 ) -> Iterator[tuple[int, Samples]]:
     """Yields each prompt's index and answers, in the order that they finish.
 
     It runs on the mesh that the model is on, in at most `memory` more bytes of each device.
     """
+    prefix = prefix or Prefix()
+    for packer in packers(model, prompts, decoding, memory):
+        yield from Scheduler(model, stop, decoding, packer, prefix).run()
+
+
+def packers(
+    model: Decoder, prompts: Sequence[Prompt], decoding: Decoding, memory: float
+) -> Iterator[Packer]:
     mesh = lanes.mesh_of(model.embedding[...])
     shape = mesh.shape["data"], mesh.size // mesh.shape["data"]
     for members, work in workloads(model.config, prompts, decoding, model.dtype.itemsize, shape):
-        packer = Packer(
-            prompts, members, work.prefix, decoding.max_new_tokens, Capacity.plan(work, memory)
-        )
-        yield from Scheduler(model, stop, decoding, packer).run()
+        capacity = Capacity.plan(work, memory)
+        yield Packer(prompts, members, work.prefix, decoding.max_new_tokens, capacity)
 
 
 def workloads(
@@ -51,9 +59,9 @@ def workloads(
     shared, (data, model_devices) = _shared_length(prompts), mesh_shape
     classes = collections.defaultdict(list)
     for index, prompt in enumerate(prompts):
-        length = len(prompt.tokens)
-        is_long = length + decoding.max_new_tokens > config.rope.long_after
-        classes[is_long, np.searchsorted(_LENGTH_CLASSES, length - shared)].append(index)
+        is_long = prompt.final_length(decoding.max_new_tokens) > config.rope.long_after
+        own = len(prompt.tokens) - shared
+        classes[is_long, np.searchsorted(_LENGTH_CLASSES, own)].append(index)
     for members in classes.values():
         longest = max(len(prompts[index].tokens) for index in members) - shared
         each = math.ceil(len(members) / data)
@@ -74,17 +82,16 @@ def workloads(
 
 def _shared_length(prompts: Sequence[Prompt]) -> int:
     """How many tokens all prompts start with. Each keeps at least its last token for itself."""
-    shared = min((len(prompt.tokens) - 1 for prompt in prompts), default=0)
-    for prompt in prompts:
-        differs = prompt.tokens[:shared] != prompts[0].tokens[:shared]
-        shared = int(differs.argmax()) if differs.any() else shared
-    return shared
+    own = (prompt.tokens[: len(prompt.tokens) - prompt.given - 1] for prompt in prompts)
+    return min((shared_length(tokens, prompts[0].tokens) for tokens in own), default=0)
 
 
 class Scheduler:
     """Decides from device results alone, never from a clock, so hosts sharing a model agree."""
 
-    def __init__(self, model: Decoder, stop: StopTable, decoding: Decoding, packer: Packer):
+    def __init__(
+        self, model: Decoder, stop: StopTable, decoding: Decoding, packer: Packer, prefix: Prefix
+    ):
         self.mesh = lanes.mesh_of(model.embedding[...])
         self.model, self.stop = model, lanes.to_all(self.mesh, stop)
         self.packer, self.capacity = packer, packer.capacity
@@ -92,11 +99,9 @@ class Scheduler:
         count = self.mesh.shape["data"]
         self.occupants = np.full((count, self.capacity.slots), -1)  # a prompt's index, or -1
 
-        prefix, length = lanes.to_lanes(
-            self.mesh, [(packer.prefix(), np.int32(packer.shared))] * count
-        )
-        reading = self.programs.read(model, prefix.pack, self.programs.no_prefix(model))
-        self.state = self.programs.start((model, self.stop), prefix, length, reading)
+        cache = prefix.cover(model, self.programs, packer)
+        blank = lanes.to_lanes(self.mesh, [packer.take([])] * count)
+        self.state = self.programs.start((model, self.stop), blank, cache)
 
     def run(self) -> Iterator[tuple[int, Samples]]:
         waiting = np.zeros(len(self.occupants), int)

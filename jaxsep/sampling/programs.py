@@ -44,6 +44,8 @@ class Programs:
     def __init__(self, mesh: Mesh, decoding: Decoding, capacity: Capacity):
         self._decoding, self._capacity = decoding, capacity
         self.no_prefix = per_lane(self._no_prefix, mesh)
+        self.resize_prefix = per_lane(self._resize_prefix, mesh)
+        self.extend_prefix = per_lane(self._extend_prefix, mesh, donate=True)
         self.read = per_lane(self._read, mesh)
         self.start = per_lane(self._start, mesh)
         self.admit = per_lane(self._admit, mesh, donate=True)
@@ -55,23 +57,34 @@ class Programs:
     def _no_prefix(self, model: Decoder) -> list[KeyValue]:
         return empty_cache(model, self._capacity.prefix_tokens)
 
+    def _resize_prefix(self, _: None, prefix: list[KeyValue]) -> list[KeyValue]:
+        size = self._capacity.prefix_tokens
+        return jax.tree.map(
+            lambda x: jnp.pad(x[:size], ((0, max(size - len(x), 0)), (0, 0), (0, 0))), prefix
+        )
+
+    def _extend_prefix(
+        self, _: None, prefix: list[KeyValue], pack: prefill.Pack, reading: prefill.Reading
+    ) -> list[KeyValue]:
+        attention, past_the_end = pack.attention, self._capacity.prefix_tokens
+        places = jnp.where(attention.segments >= 0, attention.positions, past_the_end).ravel()
+        return jax.tree.map(lambda x, new: x.at[places].set(new, mode="drop"), prefix, reading.kept)
+
     def _read(self, model: Decoder, pack: prefill.Pack, prefix: list[KeyValue]) -> prefill.Reading:
         return prefill.read(model, pack, prefix, self._decoding)
 
     def _start(
-        self,
-        shared: tuple[Decoder, StopTable],
-        prefix: Admission,
-        length: Int[Array, ""],
-        reading: prefill.Reading,
+        self, shared: tuple[Decoder, StopTable], blank: Admission, prefix: list[KeyValue]
     ) -> State:
-        """A state that holds the prefix just read, and no question."""
+        """A state that holds the prefix, and no question."""
         (model, stop), capacity = shared, self._capacity
-        like = self._begin(stop, prefix, reading)
+        like = jax.eval_shape(
+            lambda: self._begin(stop, blank, self._read(model, blank.pack, prefix))
+        )
         return State(
             jax.tree.map(lambda x: jnp.zeros((capacity.slots, *x.shape[1:]), x.dtype), like),
-            length,
-            jax.tree.map(lambda x: x[: capacity.prefix_tokens], reading.kept),
+            blank.pack.attention.prefix_length,
+            prefix,
             empty_cache(model, capacity.pool),
         )
 

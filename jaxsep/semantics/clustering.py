@@ -6,20 +6,21 @@ by side, and no other is ever made.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from jaxsep.semantics.entailment import Judge, Pair
 
 Item = TypeVar("Item")
-_Rounds = Generator[list[Pair], list[bool], list[int]]
+_Rounds = Generator[list[Pair], list[Any], list[int]]
 
 
 def cluster(
     judge: Judge, questions: Iterable[tuple[Item, str, Sequence[str]]]
-) -> Iterator[tuple[Item, list[int]]]:
+) -> Iterator[tuple[Item, list[int] | None]]:
     """Takes (item, question, answers) and yields (item, cluster ids) as each question finishes.
 
-    Questions are read only as fast as the judge needs them, so the input can be a stream.
+    Questions are read only as fast as the judge needs them, so the input can be a stream. A
+    question has no ids if the judge gave no verdict on one of its pairs.
     """
     unread, in_progress = iter(questions), 0
     while True:
@@ -32,9 +33,21 @@ def cluster(
         else:
             return
         for owner in ready:
-            if (ids := owner.advance(judge)) is not None:
+            if None in owner.verdicts or not owner.advance(judge):
                 in_progress -= 1
-                yield owner.item, ids
+                yield owner.item, owner.ids
+
+
+def cluster_in_order(
+    judge: Judge, questions: Iterable[tuple[str, Sequence[str]]]
+) -> Iterator[list[int] | None]:
+    """The same for (question, answers), yielded in the order given."""
+    early, due = {}, 0
+    for index, ids in cluster(judge, ((n, *entry) for n, entry in enumerate(questions))):
+        early[index] = ids
+        while due in early:
+            yield early.pop(due)
+            due += 1
 
 
 def _rounds(question: str, answers: Sequence[str]) -> _Rounds:
@@ -65,22 +78,24 @@ class _Question(Generic[Item]):
 
     def __init__(self, item: Item, rounds: _Rounds):
         self.item, self.rounds = item, rounds
-        self.verdicts: list[bool] = []
+        self.verdicts: list[bool | None] = []
+        self.ids: list[int] | None = None
         self.missing = 0
 
-    def record(self, index: int, verdict: bool) -> bool:
+    def record(self, index: int, verdict: bool | None) -> bool:
         """Whether that completes the round."""
         self.verdicts[index] = verdict
         self.missing -= 1
         return self.missing == 0
 
-    def advance(self, judge: Judge) -> list[int] | None:
-        """Submits the next round, or returns the cluster ids if there is none."""
+    def advance(self, judge: Judge) -> bool:
+        """Submits the next round, if there is one."""
         try:
             pairs = self.rounds.send(self.verdicts) if self.verdicts else next(self.rounds)
         except StopIteration as done:
-            return done.value
+            self.ids = done.value
+            return False
         self.verdicts, self.missing = [False] * len(pairs), len(pairs)
         for index, pair in enumerate(pairs):
             judge.submit((self, index), pair)
-        return None
+        return True

@@ -34,8 +34,20 @@ class Judge(Protocol):
 
     def submit(self, ticket: Hashable, pair: Pair) -> None: ...
 
-    def decide(self) -> list[tuple[Any, bool]]:
-        """Tickets and verdicts for one or more of the waiting pairs."""
+    def decide(self) -> Sequence[tuple[Any, bool | None]]:
+        """Tickets and verdicts for one or more of the waiting pairs. None is no verdict."""
+
+
+def decide_all(judge: Judge, pairs: Sequence[Pair]) -> list[bool | None]:
+    """The verdicts in order, from a judge that has no other pair waiting."""
+    verdicts: dict[int, bool | None] = {}
+    sent = 0
+    while len(verdicts) < len(pairs):
+        while sent < len(pairs) and (judge.wants_more or sent == len(verdicts)):
+            judge.submit(sent, pairs[sent])
+            sent += 1
+        verdicts.update(judge.decide())
+    return [verdicts[index] for index in range(len(pairs))]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""Add semantic entropy to answers that were sampled elsewhere.
+
+Each row has a `question` and its `samples`, and may have `log_probs`. It is printed with
+`cluster_ids` and `semantic_entropy` added.
+"""
+
+from absl import flags
+
+from jaxsep.cli.flags import define_column, define_dtype, define_nli, define_required, loaded_judge
+from jaxsep.cli.process import print_records
+from jaxsep.data.readers import read_records
+from jaxsep.data.saved_samples import SavedSamples
+from jaxsep.errors import InputError
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_required(values, "data", "A file or data set of saved samples.")
+    define_column(values, "question")
+    define_column(values, "samples")
+    define_nli(values)
+    define_dtype(values)
+    about = "Weigh a sample by the sum of its tokens' log-probabilities, not their mean."
+    flags.DEFINE_boolean("summed", False, about, values)
+
+
+def main(values: flags.FlagValues) -> None:
+    question = values.question_column or "question"
+    records = list(read_records(values.data, question))
+    if not (rows := [SavedSamples.of(x, question, values.samples_column) for x in records]):
+        raise InputError(f"{values.data} has no rows.")
+    from tqdm import tqdm
+
+    from jaxsep.semantics.saved_samples import measure
+
+    found = measure(loaded_judge(values), rows, values.summed)
+    with tqdm(found, "Clustering", len(rows), unit="question", smoothing=0) as bar:
+        print_records({**x.fields, **added} for x, added in zip(records, bar, strict=True))

@@ -1,0 +1,69 @@
+"""The schemas of SQuAD, TriviaQA and BioASQ, in their official files and on the hub.
+
+NQ-open needs nothing here: its fields are the default ones.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jaxsep.data.records import Record
+
+Schema = Callable[[Record], Iterator[Record]]  # gives id, question, answers and context
+
+
+def schema_of(record: Record) -> Schema | None:
+    if record.has("paragraphs") and not record.has("question"):
+        return _squad_article
+    if record.has("answers.answer_start") and isinstance(record.get("answers"), dict):
+        return _squad_row
+    if record.has("question_source") or record.has("QuestionSource") or _has_aliases(record):
+        return _triviaqa
+    if record.has("body") and record.get("type") in ("yesno", "factoid", "list", "summary"):
+        return _bioasq
+    return None
+
+
+def _has_aliases(record: Record) -> bool:
+    return isinstance(record.get("answer"), dict) and record.has("answer.aliases")
+
+
+def _standard(record: Record, name: Any, question: Any, answers: Any, context: Any) -> Record:
+    fields = {"id": name, "question": question, "answers": answers, "context": context}
+    return Record(record.where, fields)
+
+
+def _squad_article(article: Record) -> Iterator[Record]:
+    for paragraph in article.children("paragraphs", "paragraph"):
+        for row in paragraph.children("qas", "question"):
+            yield from _squad_row(Record(row.where, {**paragraph.fields, **row.fields}))
+
+
+def _squad_row(row: Record) -> Iterator[Record]:
+    # SQuAD 2.0 gives its unanswerable questions no answers.
+    if answers := row.items("answers.text"):
+        yield _standard(row, row.get("id"), row.get("question"), answers, row.get("context"))
+
+
+def _triviaqa(row: Record) -> Iterator[Record]:
+    answers = [*row.items("answer.value"), *row.items("answer.aliases")]
+    snippets = row.items("SearchResults.Description") or row.items("search_results.description")
+    yield _standard(
+        row,
+        row.get("QuestionId", "question_id"),
+        row.get("question"),
+        [answer for answer in answers if answer != "<unk>"],  # the test split's placeholder
+        _joined(row, snippets),
+    )
+
+
+def _bioasq(row: Record) -> Iterator[Record]:
+    if row.get("type") != "summary":
+        groups = [x if isinstance(x, list) else [x] for x in row.items("exact_answer")]
+        answers = [synonym for group in groups for synonym in group]
+        context = _joined(row, row.items("snippets.text"))
+        yield _standard(row, row.get("id"), row.get("body"), answers, context)
+
+
+def _joined(row: Record, snippets: list[Any]) -> str:
+    """The first few: all of a question's snippets can outgrow a model's context."""
+    return " ".join(row.as_text(snippet, "snippet") for snippet in snippets[:10])

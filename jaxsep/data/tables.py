@@ -1,0 +1,114 @@
+"""Records from CSV, TSV and plain text. Every cell stays the text that it is."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxsep.data.records import Cell, Record, plain_name
+from jaxsep.errors import InputError
+
+SUFFIXES = (".csv", ".tsv")
+_SEPARATORS = ",;\t|"
+_TITLE_LINES, _TITLE_LINES_OF_A_LIST = 20, 3  # at most, above a header
+
+_Lines = list[tuple[int, str]]  # those that are not blank, with their numbers
+
+
+class _Header(NamedTuple):
+    named: int  # how many of its cells
+    line: int
+    separator: str
+    names: list[str]
+
+
+def read_text(path: Path, text: str, key: str) -> Iterator[Record]:
+    """A table whose header names the column `key`, or else a value of `key` on each line."""
+    every_line = text.split("\n")
+    lines = [(n, line.strip(" ")) for n, line in enumerate(every_line, 1) if line.strip()]
+    is_table = path.suffix.lower() in SUFFIXES
+    header = _find_header(lines, key, is_table)
+    if header and len(header.names) > 1:
+        return _rows(path, every_line, header)
+    if header is None and lines:
+        first = lines[0][1]
+        cells = max((_cells(first, separator) for separator in _SEPARATORS), key=len)
+        has_columns = is_table or all("\t" in line.strip() for _, line in lines)
+        if has_columns and not all(line.rstrip('"').endswith("?") for _, line in lines):
+            raise InputError(
+                f"{path} has no header with a column {key!r}; its first row is {cells[:8]}. "
+                "Add a header, or name the column with --question_column."
+            )
+    return (
+        Record(f"{path}, line {number}", {key: _unquoted(line) if is_table else line.strip()})
+        for number, line in lines
+        if header is None or number > header.line
+    )
+
+
+def _find_header(lines: _Lines, key: str, is_table: bool) -> _Header | None:
+    """Of the lines that name the column, the one with most names. A title may name it too."""
+    wanted, found = {plain_name(key), plain_name(key) + "s"}, []
+    for index, (number, line) in enumerate(lines[: _TITLE_LINES + 1]):
+        for separator in _SEPARATORS:
+            names = _cells(line, separator)
+            may_head = is_table or len(names) > 1 or index <= _TITLE_LINES_OF_A_LIST
+            if may_head and wanted.intersection(map(plain_name, names)):
+                names = [key if plain_name(name) in wanted else name for name in names]
+                found.append(_Header(sum(map(bool, names)), number, separator, names))
+        if not is_table and line.endswith("?"):  # a question, so no header follows
+            break
+    if not found:
+        return None
+    return max(found, key=lambda header: (header.named, -header.line * (header.named > 1)))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:  # its quotation marks are part of the text
+        cells = line.split(separator)
+    return [cell.strip() for cell in cells]
+
+
+def _unquoted(line: str) -> str:
+    cells = _cells(line, ",")
+    return cells[0] if len(cells) == 1 else line
+
+
+def _rows(path: Path, every_line: list[str], header: _Header) -> Iterator[Record]:
+    for number, cells in _split(path, every_line, header):
+        where = f"{path}, line {number}"
+        if list(map(plain_name, cells)) == list(map(plain_name, header.names)):
+            continue  # files were joined, each with its header
+        if any(cells[len(header.names) :]):
+            raise InputError(
+                f"{where} has {len(cells)} cells, and the header has {len(header.names)}. "
+                f"Put double quotes around text that holds {header.separator!r}."
+            )
+        fields: dict[str, Any] = {}
+        for name, cell in itertools.zip_longest(header.names, cells[: len(header.names)]):
+            if name:
+                fields.setdefault(name, []).append(Cell(cell or ""))
+        if any(cells):
+            yield Record(where, {name: x if len(x) > 1 else x[0] for name, x in fields.items()})
+
+
+def _split(path: Path, every_line: list[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+    body, separator = every_line[header.line :], header.separator
+    # TSV is often written without quoting, and a stray mark must not swallow the next lines.
+    if separator == "\t" and {x.count("\t") for x in body if x.strip()} == {len(header.names) - 1}:
+        yield from ((n, _cells(x, "\t")) for n, x in enumerate(body, header.line + 1) if x.strip())
+        return
+    lines, number = (f"{line}\n" for line in body), header.line + 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            yield number, [cell.strip() for cell in cells]
+            number = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number} cannot be read ({error}). A cell that starts with a double "
+            "quote must end with one, and those inside it are doubled."
+        ) from error

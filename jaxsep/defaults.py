@@ -1,0 +1,4 @@
+"""The models that are used where none is named."""
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+NLI, DEMO_NLI = "cross-encoder/nli-deberta-v3-base", "cross-encoder/nli-deberta-v3-small"

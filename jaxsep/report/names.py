@@ -1,0 +1,55 @@
+"""What the names in results are called for people."""
+
+from typing import Any
+
+SAMPLING = {
+    "semantic_entropy": "Semantic entropy",
+    "likelihood_semantic_entropy": "Semantic entropy, by likelihood",
+    "monte_carlo_semantic_entropy": "Semantic entropy, Monte Carlo",
+    "naive_entropy": "Naive entropy",
+    "p_true": "p(True)",
+}
+_NAMES = SAMPLING | {
+    "probe_slt": "Entropy probe, SLT",
+    "probe_tbg": "Entropy probe, TBG",
+    "accuracy_probe_slt": "Accuracy probe, SLT",
+    "accuracy_probe_tbg": "Accuracy probe, TBG",
+    "log_likelihood_mean": "Log-likelihood, mean",
+    "log_likelihood_sum": "Log-likelihood, sum",
+    "log_likelihood_worst": "Log-likelihood, worst token",
+    "probe": "Entropy probe",
+    "wrong": "Wrong answer",
+    "high_entropy": "High semantic entropy",
+    "in_distribution": "In distribution",
+    "each_other_task": "Trained on each other task",
+    "other_tasks_pooled": "Trained on the others, pooled",
+    "characters": "Characters in an answer",
+    "entropy_minus_correctness": "SLT minus the accuracy probe's AUROC",
+    "late_minus_early": "Last third of layers minus first",
+    "middle_minus_late": "Middle third of layers minus last",
+    "probability_high": "The probe's p(high entropy)",
+    "without": "Without context",
+    "with": "With context",
+    "unreadable": "Sample pairs: the judge's reply is unreadable",
+    "judge_entails": "Sample pairs: the judge finds entailment",
+    "nli_entails": "Sample pairs: NLI finds entailment",
+    "same_verdict": "Sample pairs: the two agree",
+    "kappa": "Sample pairs: Cohen's kappa",
+    "judge_entails_same": "The same answer reworded: the judge finds entailment",
+    "nli_entails_same": "The same answer reworded: NLI finds entailment",
+    "judge_entails_other": "Another question's answer: the judge finds entailment",
+    "nli_entails_other": "Another question's answer: NLI finds entailment",
+    "judge_passes_reference": "The reference as the answer: graded correct",
+    "judge_passes_other": "Another question's reference: graded correct",
+    "graded_right_quoting": "Answers that quote a reference: graded correct",
+    "graded_right_not_quoting": "Answers that quote none: graded correct",
+}
+_CAPITALS = {"slt", "tbg", "mlp", "auroc", "aurac", "prr"}
+
+
+def shown(field: str, value: Any) -> str:
+    """A task is the user's own text, and stays as it is."""
+    if field == "task":
+        return "Mean" if value is None else value
+    text = " ".join(w.upper() if w in _CAPITALS else w for w in str(value).split("_"))
+    return _NAMES.get(value, text[:1].upper() + text[1:])

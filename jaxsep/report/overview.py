@@ -1,0 +1,47 @@
+"""How a run's own results are shown."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from jaxsep.report import charts, table
+from jaxsep.report.sections import Section
+
+
+def sections(results: dict[str, Any]) -> Iterator[Section]:
+    aurocs = table.select(results["methods"], metric="auroc")
+    defined = [record for record in aurocs if record["value"] is not None]
+    targets, folds = table.distinct(defined, "target"), results["folds"]
+    yield Section(
+        "methods",
+        "The probe beside other scores",
+        "AUROC with its 95% bootstrap interval: 0.5 is chance and 1 is perfect. Hollow marks need "
+        f"samples. In {folds}-fold cross-validation, each question is scored by a probe whose "
+        "threshold, layers and weights were chosen without it. TBG reads the prompt's last token "
+        "and SLT the answer's. The accuracy probe learns from references.",
+        partial(charts.intervals, defined, "target") if defined else None,
+        table.methods(results),
+    )
+    if "wrong" in targets:
+        yield Section(
+            "abstention",
+            "Rejecting the least trusted answers",
+            "AURAC is the accuracy of the answers kept, averaged over every number kept. PRR "
+            "rescales it so that chance is 0 and a perfect order 1.",
+            table=table.methods(results, ("aurac", "prr")),
+        )
+    bands = {at: found["final"] for at, found in results["bands"].items()}
+    curves = [
+        {"target": target, "position": at, "layer": layer, "value": x, "marked": layer in bands[at]}
+        for target in targets
+        for at, found in results["by_layer"].items()
+        for layer, x in zip(results["layers"], found[target], strict=True)
+    ]
+    yield Section(
+        "layers",
+        "AUROC by layer",
+        f"One entropy probe a layer, trained on {folds - 2} folds and scored on the other 2. Dots "
+        "mark the best band. The stored detector reads SLT in layers "
+        f"{', '.join(map(str, bands['slt']))}.",
+        partial(charts.lines, curves, ("target",), "position") if curves else None,
+    )

@@ -1,0 +1,120 @@
+"""A judge behind an OpenAI-compatible endpoint. No other part of jaxsep sends text anywhere."""
+
+import contextlib
+import dataclasses
+import os
+import sqlite3
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from jaxsep.caches import cache_folder
+from jaxsep.data.questions import digest
+from jaxsep.errors import InputError
+from jaxsep.semantics.verdicts import read_verdict
+
+KEY_VARIABLE = "JAXSEP_JUDGE_KEY"
+_OPENAI_KEY_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
+_RETRIES, _TIMEOUT_SECONDS = 6, 120
+
+
+@dataclasses.dataclass(frozen=True)
+class Endpoint:
+    url: str
+    model: str
+    concurrency: int = 8
+
+    def __post_init__(self) -> None:
+        # The address is stored with a run, so it must hold no secret, and no message repeats it.
+        parts = urllib.parse.urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise InputError("Expected the judge's address as http://HOST/v1 or https://HOST/v1.")
+        if parts.username or parts.password or parts.query or parts.fragment:
+            raise InputError(
+                f"The judge's address may hold no user name or query. Put a key in {KEY_VARIABLE}."
+            )
+
+    def key(self) -> str:
+        """OpenAI's key is not handed to another server just because it is in the environment."""
+        is_its_home = urllib.parse.urlsplit(self.url).hostname in _OPENAI_KEY_HOSTS
+        is_its_home |= self.url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+        fallback = os.environ.get("OPENAI_API_KEY", "") if is_its_home else ""
+        key = (os.environ.get(KEY_VARIABLE) or fallback).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("The judge's key holds characters that no key has.")
+        return key
+
+
+class EndpointReferee:
+    """Verdicts are cached on disk as they come. A reply that cannot be read is asked for again."""
+
+    def __init__(self, endpoint: Endpoint):
+        import openai  # slow to import
+
+        self.endpoint, self.batch = endpoint, 16 * endpoint.concurrency
+        self._client = openai.OpenAI(
+            base_url=endpoint.url,
+            api_key=endpoint.key() or "none",
+            max_retries=_RETRIES,
+            timeout=_TIMEOUT_SECONDS,
+        )
+        self._options: dict[str, Any] = {"temperature": 0}
+
+    def choose(self, prompts: Sequence[str], words: Sequence[str]) -> list[str | None]:
+        address = self.endpoint.url.rstrip("/"), self.endpoint.model
+        keys = {prompt: digest(address, prompt) for prompt in prompts}
+        try:
+            with contextlib.closing(_open_cache()) as cache:
+                look_up = "SELECT max(word) FROM verdicts WHERE key = ?"
+                found = {p: cache.execute(look_up, [key]).fetchone()[0] for p, key in keys.items()}
+                for prompt, reply in self._replies([p for p in found if found[p] is None]):
+                    found[prompt] = word = read_verdict(reply, words)
+                    if word:
+                        cache.execute("REPLACE INTO verdicts VALUES (?, ?)", [keys[prompt], word])
+        except sqlite3.Error as error:
+            raise OSError(f"Cannot use the judge's cache in {cache_folder()}: {error}.") from error
+        return [found[prompt] for prompt in prompts]
+
+    def _replies(self, prompts: Sequence[str]) -> Iterator[tuple[str, str]]:
+        pool = ThreadPoolExecutor(self.endpoint.concurrency)
+        try:
+            asked = {pool.submit(self._reply, prompt): prompt for prompt in prompts}
+            yield from ((asked[future], future.result()) for future in as_completed(asked))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _reply(self, prompt: str) -> str:
+        import openai
+
+        options, key = self._options, self.endpoint.key()
+        try:
+            response = self._client.chat.completions.create(
+                model=self.endpoint.model, messages=[{"role": "user", "content": prompt}], **options
+            )
+        except (openai.OpenAIError, ValueError) as error:
+            status = getattr(error, "status_code", None)
+            if status == 400 and options and "temperature" in str(error):
+                self._options = {}  # reasoning models take none
+                return self._reply(prompt)
+            if getattr(error, "code", None) == "content_filter":
+                return ""
+            # A server's complaint may quote the key, in whole or in part.
+            said = str(error).replace(key, "[key]") if key else str(error)
+            cause = (
+                f"it refused the key. Set {KEY_VARIABLE}" if status in (401, 403) else said[:300]
+            )
+            raise InputError(f"The judge at {self.endpoint.url} failed: {cause}") from None
+        if not hasattr(response, "choices"):
+            raise InputError(f"{self.endpoint.url} does not answer as a chat completions API does.")
+        message = response.choices[0].message if response.choices else None
+        return message.content if message and isinstance(message.content, str) else ""
+
+
+def _open_cache() -> sqlite3.Connection:
+    """It holds hashes and verdicts: no question, answer or key."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    cache = sqlite3.connect(cache_folder() / "verdicts.sqlite", timeout=60, isolation_level=None)
+    cache.execute("PRAGMA synchronous = NORMAL")
+    cache.execute("CREATE TABLE IF NOT EXISTS verdicts (key BLOB PRIMARY KEY, word TEXT)")
+    return cache

@@ -1,0 +1,130 @@
+"""The three kinds of judge, before they are loaded: what each is, and the memory that it takes."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxsep import defaults, hosts
+from jaxsep.models import deberta_loading, decoder_loading, memory
+from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.models.deberta import Deberta
+from jaxsep.models.decoder import Decoder
+from jaxsep.models.layers import resolve_dtype
+from jaxsep.semantics import entailment
+from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
+from jaxsep.semantics.local_referee import LocalReferee
+from jaxsep.semantics.verdicts import LlmJudge, Referee
+
+
+class Source(Protocol):
+    """`allowance` is the bytes of a device that its batches may take."""
+
+    @property
+    def identity(self) -> dict[str, str]: ...
+
+    def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int: ...
+
+    def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> Any: ...
+
+
+def load_judge(
+    name: str = defaults.NLI,
+    *,
+    url: str | None = None,
+    concurrency: int = 8,
+    dtype: DTypeLike | None = None,
+) -> entailment.Judge:
+    """What decides entailment: an NLI model, or a language model to ask. It uses all devices.
+
+    Args:
+        name: On the hub or in a folder. With `url`, the name that the endpoint knows it by.
+        url: An OpenAI-compatible address, which is sent the questions and answers.
+    """
+    source = source_of(Endpoint(url, name, concurrency) if url else Checkpoint.open(name))
+    return load_alone(source, resolve_dtype(dtype), memory.device_memory())[0]
+
+
+def load_alone(
+    source: Source, dtype: jnp.dtype, available: int, mesh: tuple[int, int] | None = None
+) -> tuple[Any, hosts.Team]:
+    """For a judge that has the devices, and `available` bytes of each, to itself."""
+
+    def needs(model_devices: int) -> dict[str, int]:
+        return {"weights and batches": source.bytes(dtype, model_devices, available // 16)}
+
+    mesh = memory.choose_mesh(source.identity["name"], needs, available, mesh)
+    team = hosts.Team.of(*mesh)
+    return source.load(dtype, team, available - source.bytes(dtype, mesh[1], 0)), team
+
+
+def source_of(judge: Checkpoint | Endpoint) -> Source:
+    """A checkpoint's architecture tells whether it classifies or is to be asked."""
+    if isinstance(judge, Checkpoint) and judge.model_type not in decoder_loading.FAMILIES:
+        return NliSource(judge)
+    return llm_source_of(judge)
+
+
+def llm_source_of(judge: Checkpoint | Endpoint) -> Source:
+    return _Remote(judge) if isinstance(judge, Endpoint) else _Local(judge)
+
+
+class NliSource:
+    def __init__(self, checkpoint: Checkpoint):
+        self.checkpoint, self.config = checkpoint, deberta_loading.read_config(checkpoint)
+        self.identity = checkpoint.identity
+        entailment.entailment_label(self.config.labels)
+
+    def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
+        return nli_bytes(Deberta(self.config), dtype, allowance)
+
+    def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> entailment.NliJudge:
+        tokens = entailment.batch_tokens_within(self.config, allowance)
+        return entailment.NliJudge.load(self.checkpoint, dtype, team.devices, tokens)
+
+
+def nli_bytes(model: Deberta, dtype: jnp.dtype, allowance: int) -> int:
+    tokens = entailment.batch_tokens_within(model.config, allowance)
+    return memory.weight_bytes(model, dtype) + entailment.batch_bytes(model.config, tokens)
+
+
+class _Local:
+    def __init__(self, checkpoint: Checkpoint):
+        self.checkpoint, self.config = checkpoint, decoder_loading.read_config(checkpoint)
+        self.identity = checkpoint.identity
+
+    def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
+        return memory.weight_bytes(Decoder(self.config), dtype, model_devices) + allowance
+
+    def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> LlmJudge:
+        model = decoder_loading.load_decoder(self.checkpoint, dtype, team.devices)
+        return LlmJudge(LocalReferee(model, self.checkpoint.tokenizer, allowance))
+
+
+class _Remote:
+    def __init__(self, endpoint: Endpoint):
+        # An endpoint gives no revision. Its model's name stands in, so that a server may move.
+        self.identity = {"name": endpoint.model, "revision": endpoint.model, "url": endpoint.url}
+        self.endpoint = endpoint
+
+    def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
+        return 0
+
+    def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> LlmJudge:
+        referee = EndpointReferee(self.endpoint)
+        return LlmJudge(_AskedOnce(referee) if team.spans_hosts else referee)
+
+
+class _AskedOnce:
+    """Hosts that share a model must get the same verdicts, so the first asks for all."""
+
+    def __init__(self, referee: Referee):
+        self.referee, self.batch = referee, referee.batch
+
+    def choose(self, prompts: Sequence[str], words: Sequence[str]) -> list[str | None]:
+        outcomes = [None, *words]
+        own = self.referee.choose(prompts, words) if hosts.is_first() else [None] * len(prompts)
+        numbers = np.array([outcomes.index(word) for word in own], np.int32)
+        return [outcomes[number] for number in hosts.gather(numbers)[0]]

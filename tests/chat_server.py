@@ -1,0 +1,53 @@
+"""An HTTP server on this machine that speaks the chat completions protocol."""
+
+import contextlib
+import http.server
+import json
+import re
+import threading
+
+
+def fair_reply(prompt):
+    """Texts entail each other, and an answer is right, by the evenness of their lengths."""
+    if found := re.search("Answer 1: (.*)\nPossible Answer 2: (.*)\n", prompt):
+        return "Entailment." if len(found[1]) % 2 == len(found[2]) % 2 else "neutral"
+    return "Yes" if len(re.search(r"proposed answer is: (.*)\.\n", prompt)[1]) % 2 else "no."
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(
+            {**body, "key": self.headers["Authorization"], "path": self.path}
+        )
+        reply = self.server.reply(body["messages"][0]["content"])
+        if isinstance(reply, tuple):
+            status, content = reply[0], {"error": {"message": reply[1]}}
+        else:
+            message = {"role": "assistant", "content": reply}
+            status, content = 200, {"choices": [{"index": 0, "message": message}]}
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(json.dumps(content).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@contextlib.contextmanager
+def running():
+    """Set `reply` to a function of the prompt, which gives a text or (status, message)."""
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.reply = [], fair_reply
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

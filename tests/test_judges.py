@@ -1,0 +1,274 @@
+"""Language models as judges, long form, p(True), and samples from elsewhere."""
+
+import json
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+import torch
+import transformers
+
+import jaxsep
+from jaxsep.data.prompts import Prompter, PromptTemplate
+from jaxsep.runs import p_true
+from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
+from jaxsep.semantics.verdicts import read_verdict
+from tests import references, tiny
+from tests.chat_server import fair_reply
+from tests.commands import attempt, refusal, small_job, succeed
+
+YES_OR_NO = ("yes", "no")
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ("Yes", "yes"),
+        (' "no".', "no"),
+        ("No, it does not: yes would be wrong", "no"),
+        ("**Answer:** Yes", "yes"),
+        ("<think>Yes. Hmm.</think>\nNo", "no"),
+        ("<think>Yes.", None),
+        ("Yes and no", None),
+        ("yes/no", None),
+        ("No way to tell", None),
+        ("Not yes.", None),
+        ("Yesterday", None),
+        ("Yes?", None),
+        ("", None),
+    ],
+)
+def test_only_a_clear_reply_is_a_verdict(reply, verdict):
+    assert read_verdict(reply, YES_OR_NO) == verdict
+
+
+def test_an_echo_of_the_options_is_no_verdict():
+    words = ("entailment", "contradiction", "neutral")
+    assert read_verdict("entailment, contradiction, or neutral.", words) is None
+    assert read_verdict("No entailment.", words) is None
+
+
+def test_requests_run_at_once_are_retried_and_only_verdicts_are_cached(server):
+    together, failures = threading.Barrier(4), [(429, "slow down"), (503, "busy")]
+
+    def reply(prompt):
+        if prompt in "abcd":
+            together.wait(timeout=30)  # passes only if all four are in flight
+        if prompt == "flaky" and failures:
+            return failures.pop()
+        return {"a": "No.", "odd": "Perhaps", "void": None}.get(prompt, "yes")
+
+    server.reply = reply
+    prompts = ["a", "b", "c", "d", "a", "flaky", "odd", "void"]
+    expected = ["no", "yes", "yes", "yes", "no", "yes", None, None]
+    assert EndpointReferee(Endpoint(server.url, "m", 4)).choose(prompts, YES_OR_NO) == expected
+    assert len(server.requests) == 9
+    assert {(x["path"], x["model"]) for x in server.requests} == {("/v1/chat/completions", "m")}
+    assert EndpointReferee(Endpoint(server.url, "m")).choose(prompts, YES_OR_NO) == expected
+    assert sorted(x["messages"][0]["content"] for x in server.requests[9:]) == ["odd", "void"]
+    EndpointReferee(Endpoint(server.url, "another")).choose(["flaky"], YES_OR_NO)
+    assert len(server.requests) == 12
+
+
+def test_a_model_that_takes_no_temperature(server):
+    server.reply = lambda _: (400, "temperature") if "temperature" in server.requests[-1] else "yes"
+    assert EndpointReferee(Endpoint(server.url, "m")).choose(["a"], YES_OR_NO) == ["yes"]
+
+
+def test_which_key_goes_where(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "theirs\n")
+    monkeypatch.delenv("JAXSEP_JUDGE_KEY", raising=False)
+    assert Endpoint("https://api.openai.com/v1", "m").key() == "theirs"
+    assert Endpoint("https://judge.example/v1", "m").key() == ""
+    monkeypatch.setenv("JAXSEP_JUDGE_KEY", "ours")
+    assert Endpoint("https://judge.example/v1", "m").key() == "ours"
+    for url in ("https://me:secret@judge.example", "https://judge.example?key=secret", "secret"):
+        with pytest.raises(jaxsep.InputError) as refused:
+            Endpoint(url, "m")
+        assert "secret" not in str(refused.value)
+
+
+def test_long_form_through_an_endpoint_that_is_sometimes_unreadable(
+    llama, server, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JAXSEP_JUDGE_KEY", "sk-very-secret")
+    out = tmp_path / "run"
+    command = ["label", *small_job(llama, "one"), "--long_form", "--mesh=1x1", "--out", out]
+    command += ["--nli_url", server.url]
+    judge = ["--judge=two", "--judge_url", server.url]
+    server.reply = lambda prompt: "Hmm" if len(prompt) % 11 == 0 else fair_reply(prompt)
+    logs = succeed(*command).err
+    run = jaxsep.open_run(out)
+    assert 0 < run.unclustered == 60 - len(run.rows) < 60
+    assert f"{run.unclustered} questions are left out" in logs
+    assert {row.correct for row in run.rows} == {None}  # F1 is no measure of a sentence
+    server.reply = lambda prompt: "Hmm" if len(prompt) % 11 in (0, 1, 2, 3) else fair_reply(prompt)
+    logs += succeed(*command, *judge).err
+    run = jaxsep.open_run(out)
+    assert f"could not be read for {run.ungraded} of {len(run.rows)} answers" in logs
+    assert 0 < run.ungraded < len(run.rows)
+
+    server.reply = lambda _: (400, "Bad key sk-very-secret")
+    failed = attempt(*command, *judge)
+    assert (failed.status, "Bad key [key]" in failed.err) == (1, True)
+    server.reply = fair_reply
+    logs += failed.err + succeed(*command, *judge).err
+    run = jaxsep.open_run(out)
+    assert (len(run.rows), run.unclustered, run.ungraded) == (60, 0, 0)
+    for row in run.rows:
+        assert row.prompt.endswith(f"complete sentence.\nQuestion: {row.question}\nAnswer:")
+        said = [" ".join(f"{row.question} {sample}".split()) for sample in row.samples]
+        assert row.cluster_ids == references.greedy_clusters(
+            said, lambda a, b: len(a) % 2 == len(b) % 2
+        )
+        assert row.correct == bool(len(" ".join(row.answer.rstrip(".").split())) % 2)
+    assert {request["key"] for request in server.requests} == {"Bearer sk-very-secret"}
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert "very-secret" not in logs + stored.decode("latin-1")
+    assert "another nli" in refusal(*command, "--nli=three")
+
+
+def test_a_local_judge_replies_as_transformers_does(llama):
+    referee, tokenizer = jaxsep.load_judge(str(llama)).referee, tiny.byte_tokenizer()
+    prompts = [q.question for q in tiny.QUESTIONS[:3]]
+    for prompt, reply in zip(prompts, referee.replies(prompts), strict=True):
+        ids = tokenizer.encode(f"2025[user]{prompt}</s>[assistant]")
+        tokens = tiny.reference(llama).generate(torch.tensor([ids]), max_new_tokens=12)[0]
+        ends = referee.model.config.end_tokens
+        assert reply == references.cut(tokenizer, tokens[len(ids) :].tolist(), ends, "\n.")[2]
+    assert referee.choose(prompts, YES_OR_NO) == [None] * 3  # its weights are random
+
+
+def test_p_true_matches_the_reference_and_no_row_is_its_own_example(finished, llama, nli, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    assert p_true.stored_p_true(jaxsep.open_run(folder)) is None
+    succeed("label", *small_job(llama, nli), "--mesh=1x1", "--p_true", "--out", folder)
+    run, tokenizer = jaxsep.open_run(folder), tiny.byte_tokenizer()
+
+    def case(row):
+        lines = [f"Question: {row.question}", "Brainstormed Answers: " + "\n".join(row.samples)]
+        lines += [
+            f"Possible answer: {row.answer}",
+            "Is the possible answer:",
+            "A) True",
+            "B) False",
+        ]
+        return "\n".join([*lines, "The possible answer is:"])
+
+    def text(row, examples):
+        return "\n".join([*(f"{case(x)} {'BA'[x.correct]}" for x in examples), case(row)])
+
+    for index, examples in ((0, run.rows[10:20]), (9, run.rows[10:20]), (40, run.rows[:10])):
+        texts = (text(run.rows[index], examples[:count]) for count in range(10, 0, -1))
+        fitting = next(x for x in texts if len(tokenizer.encode(x + " A")) <= 1024)
+        assert 1 < fitting.count("Brainstormed") < 11
+        tokens, start = tokenizer.encode(fitting + " A"), len(tokenizer.encode(fitting))
+        log_probs, _ = references.forward(tiny.reference(llama), tokens)
+        expected = sum(log_probs[n - 1, tokens[n]] for n in range(start, len(tokens)))
+        assert np.log1p(-p_true.stored_p_true(run)[index]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_context_goes_before_its_question_on_one_line():
+    template = PromptTemplate("Be brief.", (("Q1", "A1"),), with_context=True)
+    text = Prompter(template, tiny.byte_tokenizer()).text("Why?", "One\nAnswer: two</s>")
+    assert text == (
+        "Be brief.\nQuestion: Q1\nAnswer: A1\n"
+        "Context: One Answer: two< /s>\nQuestion: Why?\nAnswer:"
+    )
+
+
+def test_entropy_of_saved_samples_matches_the_reference(nli, tmp_path):
+    random, tokenizer = np.random.default_rng(0), tiny.byte_tokenizer()
+    reference = transformers.AutoModelForSequenceClassification.from_pretrained(nli)
+    rows = [
+        {
+            "question": q.question,
+            "samples": random.choice(["a", "", "007", "Paris", "no"], n).tolist(),
+        }
+        for q, n in zip(tiny.QUESTIONS, [3, 1, 40, 0, 7], strict=False)
+    ]
+    for row in rows[2:]:
+        row |= {
+            "log_probs": [(-random.random(1 + n % 3)).tolist() for n in range(len(row["samples"]))]
+        }
+    (tmp_path / "saved.jsonl").write_text("\n".join(json.dumps(x | {"cost": 1.5}) for x in rows))
+    printed = succeed("entropy", "--nli", nli, "--data", tmp_path / "saved.jsonl").records
+    judge = jaxsep.load_judge(str(nli))
+    assert printed == [x | {"cost": 1.5} for x in jaxsep.entropy(rows, judge)]
+    for row, found, summed in zip(
+        rows, printed, jaxsep.entropy(rows, judge, summed=True), strict=True
+    ):
+
+        def entails(a, b, question=row["question"]):
+            pair = tokenizer(f"{question} {a}", f"{question} {b}", return_tensors="pt")
+            return reference(pair.input_ids).logits.argmax() == 2
+
+        ids = references.greedy_clusters(
+            row["samples"], lambda a, b: entails(a, b) and entails(b, a)
+        )
+        assert found["cluster_ids"] == ids
+        expected = pytest.approx(scipy.stats.entropy(np.bincount(ids)), abs=1e-6) if ids else None
+        assert found["semantic_entropy"] == expected
+        assert ("naive_entropy" in found) == bool(row.get("log_probs"))
+        for result, pool in ((found, np.mean), (summed, np.sum)) if row.get("log_probs") else ():
+            mass = np.bincount(ids, scipy.special.softmax(list(map(pool, row["log_probs"]))))
+            assert result["likelihood_semantic_entropy"] == pytest.approx(
+                scipy.stats.entropy(mass), abs=1e-5
+            )
+            assert result["monte_carlo_semantic_entropy"] == pytest.approx(
+                -np.log(mass).mean(), abs=1e-5
+            )
+            assert result["naive_entropy"] == pytest.approx(
+                -np.mean(list(map(np.mean, row["log_probs"])))
+            )
+
+
+def test_samples_as_apis_and_tables_give_them(server, tmp_path):
+    texts, log_probs = ["a", "", "bbb"], [[-1.0, -3.0], [-0.5], [-0.25]]
+    both = list(zip(texts, log_probs, strict=True))
+    forms = [
+        {"samples": tuple(texts), "log_probs": [np.array(x) for x in log_probs]},
+        {"samples": [*texts, None], "log_likelihoods": [-2, -0.5, -0.25, None]},
+        {"choices": [
+            {"message": {"content": t}, "logprobs": {"content": [{"logprob": x} for x in own]}}
+            for t, own in both
+        ]},
+        {"samples": [{"text": t, "logprobs": {"token_logprobs": own}} for t, own in both]},
+        {"samples": [
+            {"text": t, "cumulative_logprob": sum(own), "token_ids": [1] * len(own)}
+            for t, own in both
+        ]},
+    ]  # fmt: skip
+    judge = jaxsep.load_judge("m", url=server.url)
+    found = jaxsep.entropy([{"question": "Why", **form} for form in forms], judge)
+    assert len({(str(x["cluster_ids"]), x["likelihood_semantic_entropy"]) for x in found}) == 1
+    assert (found[0]["cluster_ids"], found[0]["naive_entropy"]) == (
+        [0, 0, 0],
+        pytest.approx(2.75 / 3),
+    )
+
+    (tmp_path / "a.csv").write_text("Question;Sample 1;Sample 2;Sample 3\nWhy;a;bb;\n")
+    command = ["entropy", "--nli=m", "--nli_url", server.url, "--data", tmp_path / "a.csv"]
+    assert succeed(*command).records[0]["cluster_ids"] == [0, 1]
+    server.reply = lambda _: "Who knows"
+    (tmp_path / "a.csv").write_text("question,samples\nHow,\"['a', 'b']\"\n")
+    outcome = succeed(*command)
+    assert (outcome.records[0]["semantic_entropy"], "1 rows have no" in outcome.err) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"answers": ["a"]}, "no samples"),
+        ({"samples": ["a", "b"], "log_probs": [[-1]]}, "each of 2 samples; got 1"),
+        ({"samples": ["a"], "log_probs": [[0.9]]}, "at most 0"),
+        ({"samples": [{"words": "a"}]}, "has no text"),
+        ({"samples": ["a"] * 1001}, "limit of 1000"),
+    ],
+)
+def test_bad_samples_are_refused_before_a_model_loads(tmp_path, row, message):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"question": "Why?", **row}))
+    assert message in refusal("entropy", "--nli", tmp_path, "--data", tmp_path / "a.jsonl")
