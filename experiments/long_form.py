@@ -33,8 +33,8 @@ def main(values: flags.FlagValues) -> None:
     labelled = label.label_tasks(values, run.trainable_tasks(values), out=f"{values.out}/run")
     train.train_and_print(labelled, None, studies=True)
     bench = Bench(labelled)
-    is_checked = "agreement" in stored.current(labelled, bench.tap)
-    if not (is_checked or values.nli_url or values.nli == values.judge):
+    checked = stored.current(labelled, bench.tap).get("agreement", [{}])[0].get("questions")
+    if not (checked == values.checked or values.nli_url or values.nli == values.judge):
         gc.collect()  # frees the models that are done with
         stored.store(bench, agreement.tables(bench, values))
     if hosts.is_first():

@@ -33,7 +33,9 @@ def main(values: flags.FlagValues) -> None:
     tasks = run.trainable_tasks(values)
     labelled = label.label_tasks(values, tasks, out=f"{values.out}/run")
     train.train_and_print(labelled, None, studies=True)
-    if with_contexts := [task for task in tasks if any(q.context for q in task.questions)]:
+    bench = Bench(labelled)
+    studied = [task.name for task in bench.tasks if any(row.passage for row in task.rows)]
+    if with_contexts := [task for task in tasks if task.name in studied]:
         settings = label.settings_of(values)
         prompt = dataclasses.replace(settings.prompt, with_context=True)
         again = label.label_tasks(
@@ -44,7 +46,6 @@ def main(values: flags.FlagValues) -> None:
             limit=min(values.context_limit, values.limit),
             p_true=False,
         )
-        bench = Bench(labelled)
         stored.store(bench, context(bench, again))
     if hosts.is_first():
         report.write_and_print(labelled)

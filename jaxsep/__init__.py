@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxsep.dialogue.conversation import Conversation as Conversation
     from jaxsep.errors import InputError as InputError
     from jaxsep.kernels.binarize import best_split as best_split
     from jaxsep.kernels.entropy import discrete_semantic_entropy as discrete_semantic_entropy
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that `import jaxsep` does not wait for JAX.
 _HOMES = {
+    "Conversation": "dialogue.conversation",
     "Detector": "probes.detector",
     "InputError": "errors",
     "aurac": "kernels.metrics",

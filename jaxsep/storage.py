@@ -41,6 +41,8 @@ class Storage:
     def damage_reported(self, name: str = "") -> Iterator[None]:
         try:
             yield
+        except InputError:
+            raise
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.path / name} is damaged: {_cause(error)}.") from error
 

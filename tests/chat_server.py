@@ -18,7 +18,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(
-            {**body, "key": self.headers["Authorization"], "path": self.path}
+            {
+                **body,
+                "key": self.headers["Authorization"],
+                "path": self.path,
+                "headers": str(self.headers),
+            }
         )
         reply = self.server.reply(body["messages"][0]["content"])
         if isinstance(reply, tuple):

@@ -48,7 +48,8 @@ def test_only_a_clear_reply_is_a_verdict(reply, verdict):
 def test_an_echo_of_the_options_is_no_verdict():
     words = ("entailment", "contradiction", "neutral")
     assert read_verdict("entailment, contradiction, or neutral.", words) is None
-    assert read_verdict("No entailment.", words) is None
+    for denial in ("No entailment.", "Entailment: No", "**Entailment:** False", "Entailment (no)"):
+        assert read_verdict(denial, words) is None
 
 
 def test_requests_run_at_once_are_retried_and_only_verdicts_are_cached(server):
@@ -85,10 +86,25 @@ def test_which_key_goes_where(monkeypatch):
     assert Endpoint("https://judge.example/v1", "m").key() == ""
     monkeypatch.setenv("JAXSEP_JUDGE_KEY", "ours")
     assert Endpoint("https://judge.example/v1", "m").key() == "ours"
-    for url in ("https://me:secret@judge.example", "https://judge.example?key=secret", "secret"):
+    for url in (
+        "https://me:secret@judge.example",
+        "https://judge.example?key=secret",
+        "secret",
+        "http://judge.example:80v1",
+    ):
         with pytest.raises(jaxsep.InputError) as refused:
             Endpoint(url, "m")
         assert "secret" not in str(refused.value)
+
+
+def test_openai_settings_go_to_no_other_server(server, monkeypatch):
+    monkeypatch.setattr(Endpoint, "is_trusted_with_openai_settings", False)
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "secret")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: secret\nauthorization: secret")
+    server.reply = lambda _: "yes"
+    EndpointReferee(Endpoint(server.url, "m")).choose(["a"], YES_OR_NO)
+    assert "secret" not in server.requests[0]["headers"]
 
 
 def test_long_form_through_an_endpoint_that_is_sometimes_unreadable(
@@ -111,7 +127,7 @@ def test_long_form_through_an_endpoint_that_is_sometimes_unreadable(
     assert f"could not be read for {run.ungraded} of {len(run.rows)} answers" in logs
     assert 0 < run.ungraded < len(run.rows)
 
-    server.reply = lambda _: (400, "Bad key sk-very-secret")
+    server.reply = lambda _: (400, "Bad key sk-very-s...")
     failed = attempt(*command, *judge)
     assert (failed.status, "Bad key [key]" in failed.err) == (1, True)
     server.reply = fair_reply
@@ -266,6 +282,7 @@ def test_samples_as_apis_and_tables_give_them(server, tmp_path):
         ({"samples": ["a", "b"], "log_probs": [[-1]]}, "each of 2 samples; got 1"),
         ({"samples": ["a"], "log_probs": [[0.9]]}, "at most 0"),
         ({"samples": [{"words": "a"}]}, "has no text"),
+        ({"samples": "a; b"}, "as a list"),
         ({"samples": ["a"] * 1001}, "limit of 1000"),
     ],
 )

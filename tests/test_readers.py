@@ -83,6 +83,10 @@ def test_ids_and_contexts_are_kept_and_a_line_separator_stays_inside_its_record(
             "line 2.*also on line 1",
         ),
         ("Who?,Bond", "a.csv", "no header"),
+        ("1,Who?\n2,Why?", "a.csv", "no header"),
+        ("prompt,answer\nWho?,Bond", "a.txt", "no header"),
+        ("Who?,Bond\nWhat?,Questions\nWhy?,No", "a.csv", "no header"),
+        ("question,answer,reference\nWho?,A,B", "a.csv", "--answer_column"),
         ("Who?\tBond", "a.txt", "no header"),
         ("query,answer\nWho?,Bond", "a.csv", r"\['query', 'answer'\].*--question_column"),
         ("question,answer\n\nWho, then?,Bond", "a.csv", "line 3 has 3 cells"),
@@ -154,6 +158,14 @@ def test_tables_and_documents_as_people_save_them(tmp_path, content):
             [('"Help', ("A",)), ('Who sang it"', ("B",))],
         ),
         ('question,answer\n"Two\n\nlines",[sic]', "a.csv", [("Two\n\nlines", ("[sic]",))]),
+        ("question,answers\nWho?,\"[np.str_('A'), nan]\"", "a.csv", [("Who?", ("A",))]),
+        (
+            "question;answers\nWho?;{'text': array(['A'], dtype=object), 'answer_start': [3]}",
+            "a.csv",
+            [("Who?", ("A",))],
+        ),
+        ("question,question_source,answer\nWho?,quiz night,A", "a.csv", [("Who?", ("A",))]),
+        ('question\n"Two\nlines?"', "a.csv", [("Two\nlines?", ())]),
         ("question,answers\nWho?,['A' 'B c']", "a.csv", [("Who?", ("A", "B c"))]),
         ('question\nWho, then?\n"Why, then?"', "a.csv", [("Who, then?", ()), ("Why, then?", ())]),
         ("Who?\nWhy?", "a.csv", [("Who?", ()), ("Why?", ())]),
@@ -250,6 +262,11 @@ def test_hub_data_sets_by_name(tmp_path, monkeypatch, name):
     assert (train.name, train.questions[0].question) == ("Mine", "Other?")
     with pytest.raises(jaxsep.InputError, match=r"no split 'dev'\. It has train, validation"):
         read_questions(f"{name}@dev")
+
+
+def test_a_data_set_of_csv_files_keeps_its_text(tmp_path):
+    (tmp_path / "test.csv").write_text(TABLE, encoding="utf-8")
+    assert read_questions(tmp_path) == read_questions(tmp_path / "test.csv")
 
 
 def test_a_demonstration_gets_a_plain_and_typical_alias():

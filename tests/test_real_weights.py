@@ -128,3 +128,37 @@ def test_nli_logits_and_clusters():
     ((_, ids),) = cluster(judge, [(0, question, samples)])
     assert ids == references.greedy_clusters(samples, equivalent)
     assert ids[0] == ids[3] != ids[1]
+
+
+def test_changes_of_story_are_flagged_and_rewordings_are_not():
+    first = jaxsep.Conversation(None, NLI, dtype="float32")
+    cases = [
+        ("Who wrote Emma?", "Jane Austen", "Who is the author of Emma?", "Mary Shelley", True),
+        ("Who wrote Emma?", "Jane Austen", "Who is the author of Emma?", "It is by Austen.", False),
+        ("Where was he born?", "In the USA", "Where was he born?", "The United States", False),
+        ("Where was he born?", "In Rome", "Where was he born?", "He was born in Oslo.", True),
+        ("Is the museum open on Monday?", "Yes", "Is the museum open on Mondays?", "No.", True),
+        ("When was Curie born?", "1867", "When did Curie die?", "1934", False),
+        ("When was Curie born?", "1867", "When was Bohr born?", "1885", False),
+        ("Who won in 1990?", "Germany", "Who won in 1994?", "Brazil", False),
+        (
+            "Who won in 1990?",
+            "Germany won the cup in 1990.",
+            "Who won in 1994?",
+            "Brazil won the cup in 1994.",
+            False,
+        ),
+        (
+            "Tell me about the tower.",
+            "The tower was finished in 1889.",
+            "Is it old?",
+            "The tower was finished in 1925.",
+            True,
+        ),
+    ]
+    for before, said, question, answer, is_change in cases:
+        conversation = first.new()
+        conversation.add("What is the capital of Peru?", "Lima")
+        assert not conversation.add(before, said).flagged
+        turn = conversation.add(question, answer)
+        assert turn.conflicts_with == (2 if is_change else None), turn

@@ -163,7 +163,7 @@ def test_the_probe_follows_a_planted_drop_in_entropy(finished, planted, tmp_path
     found = context(Bench(planted), easier)["context"]
     assert value(found, measure="semantic_entropy", **change) == pytest.approx(-0.4)
     assert value(found, measure="probability_high", **change) < -0.2
-    with pytest.raises(jaxsep.InputError, match="only the second"):
+    with pytest.raises(jaxsep.InputError, match="in only the second"):
         context(Bench(planted), planted)
 
 

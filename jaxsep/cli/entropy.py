@@ -9,7 +9,7 @@ from absl import flags
 from jaxsep.cli.flags import define_column, define_dtype, define_nli, define_required, loaded_judge
 from jaxsep.cli.process import print_records
 from jaxsep.data.readers import read_records
-from jaxsep.data.saved_samples import SavedSamples
+from jaxsep.data.saved_samples import read_saved
 from jaxsep.errors import InputError
 
 
@@ -26,7 +26,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     question = values.question_column or "question"
     records = list(read_records(values.data, question))
-    if not (rows := [SavedSamples.of(x, question, values.samples_column) for x in records]):
+    if not (rows := [read_saved(x, question, values.samples_column) for x in records]):
         raise InputError(f"{values.data} has no rows.")
     from tqdm import tqdm
 

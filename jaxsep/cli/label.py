@@ -19,7 +19,6 @@ from jaxsep.cli.flags import (
     judge_of,
     tasks_of,
 )
-from jaxsep.data.prompts import LONG_FORM, PromptTemplate
 from jaxsep.data.questions import Task
 from jaxsep.data.readers import DEMO
 from jaxsep.defaults import DEMO_NLI, MODEL, NLI
@@ -28,6 +27,7 @@ from jaxsep.runs.manifest import Resources, Settings
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Run
 
+SAMPLING = ("seed", "num_samples", "max_new_tokens", "temperature", "top_k", "top_p")
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 
 
@@ -44,28 +44,13 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "judge_url", None, "An OpenAI-compatible address that serves --judge.", values
     )
-    about = "Ask for a whole sentence, without demonstrations."
-    flags.DEFINE_boolean("long_form", False, about, values)
     flags.DEFINE_boolean("context", False, "Put each question's context in its prompt.", values)
     about = "Take the demonstrations from each data set's own rows, which are then not labelled."
     flags.DEFINE_boolean("own_demonstrations", False, about, values)
     flags.DEFINE_boolean("p_true", False, "Also compute the p(True) baseline.", values)
     about = "Take this many questions of each shuffled data set. By default all."
     flags.DEFINE_integer("limit", None, about, 1, flag_values=values)
-    about = "Decides the shuffle and the samples."
-    flags.DEFINE_integer("seed", default.seed, about, flag_values=values)
-    about = "Samples a question, besides its greedy answer."
-    flags.DEFINE_integer("num_samples", default.num_samples, about, 2, 100, values)
-    about = "The most tokens in an answer. By default 50, and 100 in long form."
-    flags.DEFINE_integer("max_new_tokens", None, about, 1, flag_values=values)
-    flags.DEFINE_float("temperature", default.temperature, "Of the samples.", flag_values=values)
-    flags.register_validator(
-        "temperature", lambda t: 0 < t < math.inf, "it must be above 0 and finite", values
-    )
-    about = "Sample among this many likeliest tokens; 0 is all."
-    flags.DEFINE_integer("top_k", default.top_k, about, 0, flag_values=values)
-    about = "Then among the fewest that hold this much probability."
-    flags.DEFINE_float("top_p", default.top_p, about, 0, 1, values)
+    define_sampling(values)
     define_dtype(values)
     about = "Put the prompt through the model's chat template."
     flags.DEFINE_boolean("chat_template", False, about, values)
@@ -76,9 +61,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("layers", None, about, values)
     expect(values, "layers", f"{_RANGE}(,{_RANGE})*", "0,16,28-32")
 
-    about = "DATAxMODEL, such as 4x2. By default all devices, as data-parallel as fits."
-    flags.DEFINE_string("mesh", None, about, values)
-    expect(values, "mesh", r"[1-9]\d*[xX][1-9]\d*", "4x2")
+    define_mesh(values)
     about = "GiB to plan for on each device. By default what the devices report."
     flags.DEFINE_float("device_memory", None, about, flag_values=values)
     flags.register_validator(
@@ -92,28 +75,58 @@ def define_flags(values: flags.FlagValues) -> None:
     define_hosts(values)
 
 
+def define_sampling(values: flags.FlagValues) -> None:
+    default = Settings()
+    about = "Decides all that is random."
+    flags.DEFINE_integer("seed", default.seed, about, flag_values=values)
+    about = "Samples a question, besides its greedy answer."
+    flags.DEFINE_integer("num_samples", default.num_samples, about, 2, 100, values)
+    about = "The most tokens in an answer. By default 50, and 100 in long form."
+    flags.DEFINE_integer("max_new_tokens", None, about, 1, flag_values=values)
+    flags.DEFINE_float("temperature", default.temperature, "Of the samples.", flag_values=values)
+    flags.register_validator(
+        "temperature", lambda t: 0 < t < math.inf, "it must be above 0 and finite", values
+    )
+    about = "Sample among this many likeliest tokens; 0 is all."
+    flags.DEFINE_integer("top_k", default.top_k, about, 0, flag_values=values)
+    about = "Then among the fewest that hold this much probability."
+    flags.DEFINE_float("top_p", default.top_p, about, 0, 1, values)
+    about = "Ask for a whole sentence, without demonstrations."
+    flags.DEFINE_boolean("long_form", False, about, values)
+
+
+def define_mesh(values: flags.FlagValues) -> None:
+    about = "DATAxMODEL, such as 4x2. By default chosen to fit the model."
+    flags.DEFINE_string("mesh", None, about, values)
+    expect(values, "mesh", r"[1-9]\d*[xX][1-9]\d*", "4x2")
+
+
+def mesh_of(values: flags.FlagValues) -> tuple[int, int] | None:
+    data, _, model = (values.mesh or "").lower().partition("x")
+    return (int(data), int(model)) if values.mesh else None
+
+
 def _layers(text: str) -> tuple[int, ...]:
     ends = ([int(end) for end in part.split("-")] for part in text.split(","))
     return tuple(layer for span in ends for layer in range(min(span), max(span) + 1))
 
 
 def settings_of(values: flags.FlagValues) -> Settings:
-    named = ("seed", "num_samples", "temperature", "top_k", "top_p", "dtype", "long_form")
-    prompt, new_tokens = (LONG_FORM, 100) if values.long_form else (PromptTemplate(), 50)
-    return Settings(
-        max_new_tokens=values.max_new_tokens or new_tokens,
+    form = Settings.of_form(values.long_form)
+    given = (name for name in (*SAMPLING, "dtype") if getattr(values, name) is not None)
+    return dataclasses.replace(
+        form,
         taps=tuple(values.taps),
         layers=_layers(values.layers) if values.layers else None,
-        prompt=dataclasses.replace(prompt, with_context=values.context),
+        prompt=dataclasses.replace(form.prompt, with_context=values.context),
         own_demonstrations=values.own_demonstrations and not values.long_form,
-        **{name: getattr(values, name) for name in named},
+        **{name: getattr(values, name) for name in given},
     )
 
 
 def resources_of(values: flags.FlagValues) -> Resources:
-    data, _, model = (values.mesh or "").lower().partition("x")
     return Resources(
-        mesh=(int(data), int(model)) if values.mesh else None,
+        mesh=mesh_of(values),
         device_memory=int(values.device_memory * 2**30) if values.device_memory else None,
         save_every=values.save_every,
     )

@@ -9,12 +9,23 @@ from typing import Any, NoReturn
 from absl import flags
 
 import jaxsep
-from jaxsep.cli import convert, entropy, export, label, process, questions, report, run, train
+from jaxsep.cli import (
+    convert,
+    dialogue,
+    entropy,
+    export,
+    label,
+    process,
+    questions,
+    report,
+    run,
+    train,
+)
 from jaxsep.errors import InputError
 
 _COMMANDS = {
     m.__name__.split(".")[-1]: m
-    for m in (run, label, train, report, export, questions, entropy, convert)
+    for m in (run, label, train, report, export, questions, entropy, dialogue, convert)
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
@@ -71,6 +82,5 @@ def _command_help(name: str, command: Any, values: flags.FlagValues) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    printable = "".join(c if c.isprintable() else " " for c in message)
-    print(f"jaxsep: {' '.join(printable.split())}", file=sys.stderr)
+    print(f"jaxsep: {' '.join(process.printable(message).split())}", file=sys.stderr)
     process.leave(status)

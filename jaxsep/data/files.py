@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsep.data import tables
-from jaxsep.data.records import Record, is_empty, parse_json, plain_name
+from jaxsep.data.literals import parse_json
+from jaxsep.data.records import Record, is_empty, plain_name
 from jaxsep.errors import InputError
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -30,7 +31,7 @@ def read_file(path: Path, key: str) -> Iterator[Record]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
     # Any such line makes it JSON, so that records under a title are never taken for questions.
     is_json = _STARTS_AS_JSON.match(text) or re.search(r'^[ \t]*\{"', text, re.MULTILINE)
     suffix = path.suffix.lower()
@@ -65,8 +66,8 @@ def _json(path: Path, text: str, key: str) -> Iterator[Record]:
             f"{path}, line {error.lineno}: expected one JSON object a line, or one JSON document "
             f"({error.msg})."
         ) from error
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply to be data.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} has too deep a nesting or too long a number.") from error
 
 
 def _json_object(line: str) -> list[dict[str, Any]]:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
+from jaxsep.data.files import read_file
 from jaxsep.data.records import Record
 from jaxsep.errors import InputError
 
@@ -30,18 +32,27 @@ def known(name: str) -> str | None:
     return by_letters.get(_SPELLINGS.get(letters, letters))
 
 
-def read_hub(source: str) -> Iterator[Record]:
+def read_hub(source: str, key: str) -> Iterator[Record]:
     import datasets  # slow to import
 
     repository, configuration, split = parse(source)
     try:
-        splits = datasets.load_dataset(repository, configuration)
+        builder = datasets.load_dataset_builder(repository, configuration)
+        if is_csv := builder.name == "csv":  # `datasets` would turn 007 into 7, and NA into nothing
+            splits = builder.config.data_files
+        else:
+            builder.download_and_prepare()
+            splits = builder.as_dataset()
+        split = split or next((name for name in _SPLITS if name in splits), next(iter(splits)))
+        if is_csv and split in splits:
+            paths = datasets.DownloadManager().download_and_extract(list(splits[split]))
     except Exception as error:  # the network, the hub and each format raise their own kinds
         reason = str(error).strip().partition("\n\n")[0]
         raise InputError(
             f"{source} is not a file, and did not load as a data set: {reason}"
         ) from error
-    split = split or next((name for name in _SPLITS if name in splits), next(iter(splits)))
     if split not in splits:
         raise InputError(f"{repository} has no split {split!r}. It has {', '.join(splits)}.")
+    if is_csv:
+        return (record for path in paths for record in read_file(Path(path), key))
     return (Record(f"{source}, row {n}", row) for n, row in enumerate(splits[split], 1))

@@ -15,6 +15,8 @@ from jaxsep.errors import InputError
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 
+History = Sequence[tuple[str, str]]  # earlier questions with their answers
+
 
 @dataclasses.dataclass(frozen=True)
 class PromptTemplate:
@@ -57,18 +59,18 @@ class Prompter:
         """A space breaks up any special token's name."""
         return self._inside_special.sub(" ", text)
 
-    def text(self, question: str, context: str | None = None) -> str:
+    def text(self, question: str, context: str | None = None, history: History = ()) -> str:
         """Each text goes on one line, so that none can pass for a part of the prompt."""
-        template, question = self.template, self.inert(one_line(question))
-        shown = [[self.inert(one_line(text)) for text in pair] for pair in template.demonstrations]
-        passage = self.inert(one_line(context or "")) if template.with_context else ""
-        before = [f"Context: {passage}"] if passage else []
-        if template.chat_template is None:
-            examples = [f"Question: {asked}\nAnswer: {said}" for asked, said in shown]
-            asking = f"Question: {question}\nAnswer:"
-            return "\n".join([template.instruction, *examples, *before, asking])
-        turns = [*(turn for pair in shown for turn in pair), "\n".join([*before, question])]
-        return self.chat([f"{template.instruction}\n{turns[0]}", *turns[1:]])
+        template, is_plain = self.template, self.template.chat_template is None
+        earlier = (text for pair in (*template.demonstrations, *history) for text in pair)
+        turns = [self.inert(one_line(text)) for text in (*earlier, question)]
+        if is_plain:
+            turns = [f"{('Question', 'Answer')[n % 2]}: {text}" for n, text in enumerate(turns)]
+        if template.with_context and (passage := self.inert(one_line(context or ""))):
+            first_own = 2 * len(template.demonstrations)
+            turns[first_own] = f"Context: {passage}\n{turns[first_own]}"
+        turns[0] = f"{template.instruction}\n{turns[0]}"
+        return "\n".join([*turns, "Answer:"]) if is_plain else self.chat(turns)
 
     def chat(self, turns: Sequence[str]) -> str:
         """The user's and the assistant's turns, alternating, up to where the next answer starts."""
@@ -82,8 +84,8 @@ class Prompter:
         except jinja2.TemplateError as error:
             raise InputError(f"The model's chat template fails on the prompt: {error}") from error
 
-    def tokens(self, question: str, context: str | None = None) -> list[int]:
-        return self.encode(self.text(question, context))
+    def tokens(self, question: str, context: str | None = None, history: History = ()) -> list[int]:
+        return self.encode(self.text(question, context, history))
 
     def encode(self, text: str) -> list[int]:
         """Give it the whole prompt at once. A chat template writes its own start token."""

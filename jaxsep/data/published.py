@@ -6,6 +6,7 @@ NQ-open needs nothing here: its fields are the default ones.
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jaxsep.data.literals import unpacked
 from jaxsep.data.records import Record
 
 Schema = Callable[[Record], Iterator[Record]]  # gives id, question, answers and context
@@ -14,17 +15,19 @@ Schema = Callable[[Record], Iterator[Record]]  # gives id, question, answers and
 def schema_of(record: Record) -> Schema | None:
     if record.has("paragraphs") and not record.has("question"):
         return _squad_article
-    if record.has("answers.answer_start") and isinstance(record.get("answers"), dict):
+    if record.get("answers.answer_start") is not None or _is_object(
+        record, "answers", "answer_start"
+    ):
         return _squad_row
-    if record.has("question_source") or record.has("QuestionSource") or _has_aliases(record):
+    if _is_object(record, "answer", "aliases") or record.has("EntityPages"):
         return _triviaqa
     if record.has("body") and record.get("type") in ("yesno", "factoid", "list", "summary"):
         return _bioasq
     return None
 
 
-def _has_aliases(record: Record) -> bool:
-    return isinstance(record.get("answer"), dict) and record.has("answer.aliases")
+def _is_object(record: Record, name: str, field: str) -> bool:
+    return isinstance(unpacked(record.get(name)), dict) and record.has(f"{name}.{field}")
 
 
 def _standard(record: Record, name: Any, question: Any, answers: Any, context: Any) -> Record:

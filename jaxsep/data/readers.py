@@ -19,7 +19,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """Fields that do not have the usual names. A published schema needs none, and ignores them."""
+    """Fields that do not have the usual names. A published schema needs none."""
 
     question: str | None = None
     answer: str | None = None
@@ -48,7 +48,7 @@ def read_records(source: str | Path, key: str) -> Iterator[Record]:
     source = os.path.expanduser(source)
     if source == DEMO:
         return files.read_file(_DEMO_FILE, key)
-    return hub.read_hub(source) if _is_data_set(source) else files.read_file(Path(source), key)
+    return hub.read_hub(source, key) if _is_data_set(source) else files.read_file(Path(source), key)
 
 
 def read_questions(source: str | Path, columns: Columns = Columns()) -> list[Question]:
@@ -74,6 +74,7 @@ def _is_data_set(source: str) -> bool:
         return os.path.isdir(source)
     name = re.split("[:@]", source)[0]
     could_be_remote = _HUB_NAME.fullmatch(name) and not name.lower().endswith(files.SUFFIXES)
+    could_be_remote = could_be_remote and not os.path.isdir(os.path.dirname(name))  # a typing slip
     return bool(hub.known(name) or os.path.isdir(name) or could_be_remote)
 
 
@@ -81,20 +82,22 @@ def _standardised(records: Iterable[Record], columns: Columns) -> Iterator[Recor
     """With the fields id, question, answers and context."""
     unseen = {name for name in dataclasses.astuple(columns) if name}
     own = None
-    published_ids: set[str] = set()
+    seen: set[tuple[str, str]] = set()
     for record in records:
-        if schema := published.schema_of(record):
+        is_renamed = any(name and record.has(name) for name in dataclasses.astuple(columns))
+        if (schema := published.schema_of(record)) and not is_renamed:
             for row in schema(record):  # TriviaQA repeats a question for each kind of evidence
-                if not row.text("id") or row.text("id") not in published_ids:
-                    published_ids.add(row.text("id"))
+                if (key := (row.text("id"), row.text("question"))) not in seen:
+                    seen.add(key)
                     yield row
             continue
         own, unseen = record, {name for name in unseen if not record.has(name)}
-        if not (question := record.text(columns.question or "question")):
+        if not record.has(asked := columns.question or "question"):
             raise record.error(
                 f"no question. Its fields are {list(record.fields)[:10]}; "
                 "--question_column names the one to read."
             )
+        question = record.get(asked)
         answers = record.items(columns.answer) if columns.answer else _usual_answers(record)
         context, name = record.get(columns.context or "context"), record.get(columns.id or "id")
         fields = {"id": name, "question": question, "answers": answers, "context": context}
@@ -104,10 +107,17 @@ def _standardised(records: Iterable[Record], columns: Columns) -> Iterator[Recor
 
 
 def _usual_answers(record: Record) -> list[object]:
-    # An exported run has both, and there `answer` is the model's.
-    if record.has("answers") and record.has("samples"):
+    if record.has("answers") and record.has("samples"):  # an export, where `answer` is the model's
         return record.items("answers")
-    return record.items("answers") or record.series("answer", "reference")
+    answers, references = (
+        record.items("answers.text") or record.series("answer"),
+        record.series("reference"),
+    )
+    if answers and references:
+        raise record.error(
+            "it has an answer and a reference. Name the true one with --answer_column."
+        )
+    return answers or references
 
 
 def _questions(records: Iterable[Record]) -> Iterator[Question]:

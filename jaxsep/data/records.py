@@ -1,53 +1,15 @@
 """A record: one row of any kind of file, with fields found by name as people write it."""
 
-import ast
 import functools
 import json
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jaxsep.data.literals import Cell, WrittenNumber, unpacked
 from jaxsep.errors import InputError
-
-
-class WrittenNumber(float):
-    """A decimal in JSON that remembers its text: the answer 1.10 is not 1.1."""
-
-    text: str
-
-    def __new__(cls, text: str) -> "WrittenNumber":
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-
-class Cell(str):
-    """A table's cell. It may spell out a list, as pandas and JSON write one."""
-
-    def unpacked(self) -> Any:
-        if not (self.startswith("[") and self.endswith("]")):
-            return self
-        for parse in (parse_json, ast.literal_eval):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    found = parse(self)
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                continue
-            # NumPy leaves out the commas, and Python would then join the strings into one.
-            if isinstance(found, list) and len(found) == 1 and re.search(r"""['"]\s+['"]""", self):
-                return [ast.literal_eval(item[0]) for item in _QUOTED.finditer(self)]
-            return found if isinstance(found, list) else self
-        return self
-
-
-_QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
-
-
-def parse_json(text: str) -> Any:
-    return json.loads(text, parse_float=WrittenNumber, parse_constant=lambda _: None)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -80,18 +42,16 @@ class Record(NamedTuple):
 
     def items(self, name: str) -> list[Any]:
         """A field that holds one value or several."""
-        value = self.get(name)
+        value = unpacked(self.get(name))
         values = value if isinstance(value, list) else [] if value is None else [value]
-        if not (values and isinstance(values[0], Cell)):
-            return values
-        cells = [cell.unpacked() for cell in values if cell]  # several, if a name is repeated
-        return [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
+        return [x for x in values if x or not isinstance(x, Cell)]  # a header may repeat a name
 
-    def series(self, *stems: str) -> list[Any]:
-        """The values of fields such as "answers", or "answer 1", "answer 2" and so on."""
-        pattern = f"(?:{'|'.join(stems)})(?:s|\\(s\\))?[_.]?\\d*"
-        names = [name for name in self.fields if re.fullmatch(pattern, plain_name(name))]
-        return [item for name in names for item in self.items(name)]
+    def series(self, stem: str) -> list[Any]:
+        """The values in a field such as "answers", or else in "answer 1", "answer 2" and so on."""
+        names = [x for x in self.fields if re.fullmatch(rf"{stem}(\(s\)|[_.]?\d*)", plain_name(x))]
+        if self.get(f"{stem}s") is not None or len(names) < 2:
+            return self.items(f"{stem}s") or [x for name in names for x in self.items(name)]
+        return [x for x in map(self.get, names) if x is not None]
 
     def children(self, name: str, kind: str) -> list["Record"]:
         """The objects in a field."""
@@ -122,7 +82,7 @@ _ABSENT = object()
 
 
 def _find(value: Any, path: str) -> Any:
-    if isinstance(value, list):
+    if isinstance(value := unpacked(value), list):
         found = (_find(item, path) for item in value)
         return [item for item in found if item is not _ABSENT]
     if not isinstance(value, Mapping):

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsep.data.records import Cell, Record, plain_name
+from jaxsep.data.literals import Cell
+from jaxsep.data.records import Record, plain_name
 from jaxsep.errors import InputError
 
 SUFFIXES = (".csv", ".tsv")
@@ -31,20 +32,35 @@ def read_text(path: Path, text: str, key: str) -> Iterator[Record]:
     header = _find_header(lines, key, is_table)
     if header and len(header.names) > 1:
         return _rows(path, every_line, header)
-    if header is None and lines:
-        first = lines[0][1]
-        cells = max((_cells(first, separator) for separator in _SEPARATORS), key=len)
-        has_columns = is_table or all("\t" in line.strip() for _, line in lines)
-        if has_columns and not all(line.rstrip('"').endswith("?") for _, line in lines):
-            raise InputError(
-                f"{path} has no header with a column {key!r}; its first row is {cells[:8]}. "
-                "Add a header, or name the column with --question_column."
-            )
-    return (
-        Record(f"{path}, line {number}", {key: _unquoted(line) if is_table else line.strip()})
-        for number, line in lines
-        if header is None or number > header.line
-    )
+    if header is None and _has_columns([line for _, line in lines], is_table):
+        cells = max((_cells(lines[0][1], separator) for separator in _SEPARATORS), key=len)
+        raise InputError(
+            f"{path} has no header with a column {key!r}; its first row is {cells[:8]}. "
+            "Add a header, or name the column with --question_column."
+        )
+    start = header.line if header else 0
+    if is_table:  # of one column, in which a comma is part of the text
+        rows = _split(path, every_line, _Header(1, start, "\0", [key]))
+        return (Record(f"{path}, line {n}", {key: "".join(cells)}) for n, cells in rows)
+    return (Record(f"{path}, line {n}", {key: line.strip()}) for n, line in lines if n > start)
+
+
+def _has_columns(lines: list[str], is_table: bool) -> bool:
+    """Whether lines without a header are something else than a question each."""
+    if is_table and not all(_is_question(line) for line in lines[:1]):
+        return True
+    for separator in _SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        if len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
+            # In prose a space follows a comma.
+            is_prose = separator != "\t" and all(f"{separator} " in line for line in lines)
+            if not is_prose or all(_is_question(row[0]) for row in rows):
+                return True
+    return False
+
+
+def _is_question(text: str) -> bool:
+    return text.rstrip('"').endswith("?")
 
 
 def _find_header(lines: _Lines, key: str, is_table: bool) -> _Header | None:
@@ -57,7 +73,10 @@ def _find_header(lines: _Lines, key: str, is_table: bool) -> _Header | None:
             if may_head and wanted.intersection(map(plain_name, names)):
                 names = [key if plain_name(name) in wanted else name for name in names]
                 found.append(_Header(sum(map(bool, names)), number, separator, names))
-        if not is_table and line.endswith("?"):  # a question, so no header follows
+        # A row of data, so no header follows. A title may be a question, but it is one cell.
+        rows = [list(filter(None, _cells(line, separator))) for separator in _SEPARATORS]
+        is_row = any(len(row) > 1 and any(map(_is_question, row)) for row in rows)
+        if is_row or (_is_question(line) and not is_table):
             break
     if not found:
         return None
@@ -70,11 +89,6 @@ def _cells(line: str, separator: str) -> list[str]:
     except csv.Error:  # its quotation marks are part of the text
         cells = line.split(separator)
     return [cell.strip() for cell in cells]
-
-
-def _unquoted(line: str) -> str:
-    cells = _cells(line, ",")
-    return cells[0] if len(cells) == 1 else line
 
 
 def _rows(path: Path, every_line: list[str], header: _Header) -> Iterator[Record]:

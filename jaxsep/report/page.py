@@ -1,16 +1,15 @@
-"""The report: one HTML page that needs no other file, no script and no network."""
+"""A run's report."""
 
-import base64
-import collections
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from jaxsep.errors import InputError
 from jaxsep.report import overview, studies, table
+from jaxsep.report.html import clusters, render
 from jaxsep.report.sections import write_figures
 from jaxsep.runs.folder import RESULTS, Row, Run
+from jaxsep.runs.p_true import stored_p_true
 from jaxsep.studies.stored import current
 
 _EXAMPLES = 10
@@ -26,21 +25,21 @@ def write_report(run: Run) -> str:
             else "has grown or been graded since it was trained"
         )
         raise InputError(f"{run.storage.path} {state}. Run `jaxsep train` on it first.")
+    if stored_p_true(run) is not None and not table.select(results["methods"], method="p_true"):
+        raise InputError(
+            f"{run.storage.path} got p(True) after training. Run `jaxsep train` again."
+        )
     own, by_task = list(overview.sections(results)), studies.sections(current(run, results["tap"]))
     drawings = write_figures(run.storage, [*own, *by_task])
     order = np.argsort(results["tested_logits"]["slt"], kind="stable")
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxsep.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = templates.get_template("page.html").render(
+    page = render(
+        "run.html",
+        drawings,
         manifest=run.manifest,
         results=results,
         summary=table.summary(results),
         overview=own,
         studies=by_task,
-        figures={name: base64.b64encode(svg).decode() for name, svg in drawings.items()},
         most_trusted=[_example(run.rows[index]) for index in order[:_EXAMPLES]],
         least_trusted=[_example(run.rows[index]) for index in order[::-1][:_EXAMPLES]],
         example_prompt=run.rows[0].prompt,
@@ -50,8 +49,4 @@ def write_report(run: Run) -> str:
 
 
 def _example(row: Row) -> dict[str, Any]:
-    clusters = collections.defaultdict(list)
-    for cluster, sample in zip(row.cluster_ids, row.samples, strict=True):
-        clusters[cluster].append(sample)
-    largest_first = sorted(clusters.values(), key=len, reverse=True)
-    return {"row": row, "clusters": [(len(c), list(dict.fromkeys(c))) for c in largest_first]}
+    return {"row": row, "clusters": clusters(row.samples, row.cluster_ids)}

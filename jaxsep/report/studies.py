@@ -39,8 +39,6 @@ def _accuracy(tables: _Tables) -> Iterator[Section]:
 
 def _detection(tables: _Tables) -> Iterator[Section]:
     records = tables["detection"]
-    if all(record["value"] is None for record in select(records, metric="auroc")):
-        return
     for protocol in distinct(records, "protocol"):
         own = select(records, protocol=protocol, metric="auroc")
         probes = [x for x in own if protocol == "in_distribution" or "probe" in x["method"]]

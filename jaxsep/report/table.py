@@ -24,7 +24,7 @@ def cell(record: dict[str, Any] | None) -> str:
     if not record or record["value"] is None:
         return "n/a"
     digits = 3 if abs(record["value"]) < 10 else 1
-    cases = f" of {record['cases']}" if "cases" in record else ""
+    cases = f", n = {record['cases']}" if "cases" in record else ""
     return "{value:z.{0}f} ({low:z.{0}f} to {high:z.{0}f})".format(digits, **record) + cases
 
 
@@ -60,7 +60,7 @@ def summary(results: dict[str, Any]) -> str:
     sentences = [f"{rows:,} questions{share}."]
     if count := results["ungraded"]:
         unread = (
-            "the judge's reply could not be read"
+            "the judge gave no readable verdict"
             if results["judge"]
             else "long answers need --judge"
         )

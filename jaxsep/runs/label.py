@@ -24,7 +24,7 @@ from jaxsep.runs import folder, planning
 from jaxsep.runs.grade import grade
 from jaxsep.runs.labeller import Job, Labelled, Labeller, by_prompt
 from jaxsep.runs.manifest import FORMAT_VERSION, Resources, Settings, differences
-from jaxsep.runs.p_true import add_p_true
+from jaxsep.runs.p_true import add_p_true, has_p_true
 from jaxsep.runs.saving import save_as_they_come
 from jaxsep.semantics import judges
 from jaxsep.semantics.endpoint import Endpoint
@@ -61,9 +61,8 @@ def label(
     speaker = _checkpoint(model, before.get("model"))
     config = decoder_loading.read_config(speaker)
     reader = judges.source_of(_judge(nli, before.get("nli")))
-    grader = None
-    if judge is not None:
-        grader = judges.llm_source_of(_judge(judge, storage.read_json(folder.JUDGE)))
+    graded_by = storage.read_json(folder.JUDGE)
+    grader = None if judge is None else judges.llm_source_of(_judge(judge, graded_by))
     dtype = resolve_dtype(settings.dtype or (stored["settings"]["dtype"] if stored else None))
     prompt = settings.prompt.as_chat(speaker.tokenizer) if chat else settings.prompt
     settings = dataclasses.replace(settings, dtype=dtype.name, prompt=prompt).for_model(config)
@@ -79,7 +78,12 @@ def label(
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
-    hosts.agree(digest(run.manifest, [job.key for job in jobs], resources.mesh), _ONE_FOLDER)
+    if jobs and graded_by and not grader:
+        raise InputError(
+            f"{storage.path} is graded by {graded_by['name']}. Repeat --judge to extend it."
+        )
+    stages = [job.key for job in jobs], grader and grader.identity, p_true
+    hosts.agree(digest(run.manifest, stages, resources.mesh), _ONE_FOLDER)
     if done:
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
     if limit is not None and any(rank >= limit for _, rank in done):
@@ -90,13 +94,13 @@ def label(
     if jobs and run.unclustered:
         _log.warning(
             "%d questions are left out, since a reply of the entailment judge could not be read. "
-            "The same command asks again.",
+            "Those with many different answers are the likeliest to be. A rerun asks again.",
             run.unclustered,
         )
     if grader:
         gc.collect()  # frees the models that are done with
         run = grade(run, grader, resources)
-    if p_true:
+    if p_true or (has_p_true(run) and (jobs or grader)):  # once asked for, it is kept whole
         gc.collect()
         add_p_true(run, speaker, resources)
     return run

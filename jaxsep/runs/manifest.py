@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from jaxsep.data.demonstrations import set_aside
-from jaxsep.data.prompts import PromptTemplate
+from jaxsep.data.prompts import LONG_FORM, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
 
 if TYPE_CHECKING:
@@ -27,6 +27,10 @@ class Settings:
     prompt: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
     own_demonstrations: bool = False  # each task gives its own, in place of the prompt's
     long_form: bool = False  # only a judge can grade, and training leaves out middling entropies
+
+    @classmethod
+    def of_form(cls, long_form: bool) -> "Settings":
+        return cls(max_new_tokens=100, prompt=LONG_FORM, long_form=True) if long_form else cls()
 
     def questions(self, task: Task) -> list[Question]:
         """Those to label, in order. A question's place here is its rank."""

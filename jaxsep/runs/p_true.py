@@ -32,9 +32,13 @@ _READING = Decoding(1, 1, Choice(temperature=0), Sites((), ()))
 _log = logging.getLogger(__name__)
 
 
+def has_p_true(run: Run) -> bool:
+    return any(file.startswith("p_true") for file in run.storage.list("notes"))
+
+
 def stored_p_true(run: Run) -> Float[np.ndarray, " rows"] | None:
     """1 - p(True) of each row, if all have one."""
-    if not run.storage.list("notes"):
+    if not has_p_true(run):
         return None
     found = _notes(run, _example_sets(run.rows)).read()
     is_whole = all(row.key in found for row in run.rows)

@@ -22,6 +22,11 @@ ACCURACY = "accuracy"  # the one target that is not among `targets.SPLITS`
 Tree = TypeVar("Tree")
 
 
+def agree_on(run: Run, tap: str) -> None:
+    message = "The hosts see different rows. Is the run still growing?"
+    hosts.agree(digest(run.fingerprint(), tap), message)
+
+
 class Probing(NamedTuple):
     """All that is fitted for one target at one token position."""
 

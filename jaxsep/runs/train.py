@@ -7,12 +7,11 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from jaxsep import hosts
-from jaxsep.data.questions import digest
 from jaxsep.kernels.metrics import auroc
 from jaxsep.probes.detector import Detector
 from jaxsep.runs.evaluate import METRICS, Bootstrap, estimate
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
-from jaxsep.runs.probing import ACCURACY, Prober, Probing
+from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
 from jaxsep.runs.scores import baseline_scores
 from jaxsep.spreadsheets import as_csv
 
@@ -22,8 +21,7 @@ _DETECTOR_POSITION = "slt"  # the paper's choice
 def train(run: Run, tap: str | None = None) -> dict[str, Any]:
     """Returns the results, which it also stores."""
     tap = tap or run.taps[0]
-    message = "The hosts see different rows. Is the run still growing?"
-    hosts.agree(digest(run.fingerprint(), tap), message)
+    agree_on(run, tap)
     prober = Prober(run)
     probes = {position: prober.probing(position, tap) for position in reversed(POSITIONS)}
     results = _evaluate(prober, probes, tap)

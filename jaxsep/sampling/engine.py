@@ -34,17 +34,17 @@ def generate(
     It runs on the mesh that the model is on, in at most `memory` more bytes of each device.
     """
     prefix = prefix or Prefix()
-    for packer in packers(model, prompts, decoding, memory):
+    for packer in packers(model, prompts, decoding, memory, prefix):
         yield from Scheduler(model, stop, decoding, packer, prefix).run()
 
 
 def packers(
-    model: Decoder, prompts: Sequence[Prompt], decoding: Decoding, memory: float
+    model: Decoder, prompts: Sequence[Prompt], decoding: Decoding, memory: float, prefix: Prefix
 ) -> Iterator[Packer]:
     mesh = lanes.mesh_of(model.embedding[...])
     shape = mesh.shape["data"], mesh.size // mesh.shape["data"]
     for members, work in workloads(model.config, prompts, decoding, model.dtype.itemsize, shape):
-        capacity = Capacity.plan(work, memory)
+        capacity = Capacity.plan(work._replace(prefix=prefix.room(work.prefix)), memory)
         yield Packer(prompts, members, work.prefix, decoding.max_new_tokens, capacity)
 
 

@@ -9,14 +9,21 @@ from jaxsep.models.decoder import Decoder
 from jaxsep.sampling.packing import Packer, shared_length
 from jaxsep.sampling.programs import Programs
 
+_ROOMS = (512, 2048, 8192, 32768)
+
 
 class Prefix:
     """Pass the same one to several calls on a model, and each computes only what is new."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, grows: bool = False):
+        self._grows = grows
         self._tokens = np.zeros(0, np.int32)
         self._is_long = False
         self._cache: Any = None
+
+    def room(self, tokens: int) -> int:
+        """How many tokens to plan for. Each size is compiled anew, so one that grows has few."""
+        return next((n for n in _ROOMS if n >= tokens), tokens) if self._grows else tokens
 
     def cover(self, model: Decoder, programs: Programs, packer: Packer) -> Any:
         """Each layer's keys and values for the packer's shared tokens, in every lane."""

@@ -56,7 +56,7 @@ def score(
 ) -> Iterator[tuple[int, Scored]]:
     """Yields each prompt's index, with what `decoding` would have recorded of its given tokens."""
     mesh, prefix = lanes.mesh_of(model.embedding[...]), Prefix()
-    for packer in engine.packers(model, prompts, decoding, memory):
+    for packer in engine.packers(model, prompts, decoding, memory, prefix):
         capacity = packer.capacity
         cache = prefix.cover(model, Programs(mesh, decoding, capacity), packer)
         most = round_up(max(prompts[index].given for index in packer.pending))

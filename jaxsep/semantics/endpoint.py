@@ -27,19 +27,30 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         # The address is stored with a run, so it must hold no secret, and no message repeats it.
-        parts = urllib.parse.urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise InputError("Expected the judge's address as http://HOST/v1 or https://HOST/v1.")
+        try:
+            parts = urllib.parse.urlsplit(self.url)
+            is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_address = False
+        if not is_address:
+            raise InputError(
+                "Expected the judge's address as https://HOST/v1 or http://HOST:PORT/v1."
+            )
         if parts.username or parts.password or parts.query or parts.fragment:
             raise InputError(
                 f"The judge's address may hold no user name or query. Put a key in {KEY_VARIABLE}."
             )
 
+    @property
+    def is_trusted_with_openai_settings(self) -> bool:
+        """They are not handed to another server just because they are in the environment."""
+        is_named = self.url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+        return is_named or urllib.parse.urlsplit(self.url).hostname in _OPENAI_KEY_HOSTS
+
     def key(self) -> str:
-        """OpenAI's key is not handed to another server just because it is in the environment."""
-        is_its_home = urllib.parse.urlsplit(self.url).hostname in _OPENAI_KEY_HOSTS
-        is_its_home |= self.url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
-        fallback = os.environ.get("OPENAI_API_KEY", "") if is_its_home else ""
+        fallback = (
+            os.environ.get("OPENAI_API_KEY", "") if self.is_trusted_with_openai_settings else ""
+        )
         key = (os.environ.get(KEY_VARIABLE) or fallback).strip()
         if not (key.isascii() and key.isprintable()):
             raise InputError("The judge's key holds characters that no key has.")
@@ -60,6 +71,17 @@ class EndpointReferee:
             timeout=_TIMEOUT_SECONDS,
         )
         self._options: dict[str, Any] = {"temperature": 0}
+        # The client also takes headers from the environment, and they may hold secrets.
+        custom = [
+            x.partition(":")[0].strip()
+            for x in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        ]
+        names = ["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)]
+        withheld = () if endpoint.is_trusted_with_openai_settings else names
+        self._headers: dict[str, Any] = {
+            x: openai.omit for x in withheld if x.lower() != "authorization"
+        }
+        self._headers["Authorization"] = f"Bearer {self._client.api_key}"
 
     def choose(self, prompts: Sequence[str], words: Sequence[str]) -> list[str | None]:
         address = self.endpoint.url.rstrip("/"), self.endpoint.model
@@ -87,10 +109,13 @@ class EndpointReferee:
     def _reply(self, prompt: str) -> str:
         import openai
 
-        options, key = self._options, self.endpoint.key()
+        options, messages = self._options, [{"role": "user", "content": prompt}]
         try:
             response = self._client.chat.completions.create(
-                model=self.endpoint.model, messages=[{"role": "user", "content": prompt}], **options
+                model=self.endpoint.model,
+                messages=messages,
+                extra_headers=self._headers,
+                **options,  # type: ignore[arg-type]
             )
         except (openai.OpenAIError, ValueError) as error:
             status = getattr(error, "status_code", None)
@@ -99,16 +124,21 @@ class EndpointReferee:
                 return self._reply(prompt)
             if getattr(error, "code", None) == "content_filter":
                 return ""
-            # A server's complaint may quote the key, in whole or in part.
-            said = str(error).replace(key, "[key]") if key else str(error)
-            cause = (
-                f"it refused the key. Set {KEY_VARIABLE}" if status in (401, 403) else said[:300]
+            cause = f"it refused the key. Set {KEY_VARIABLE}." if status == 401 else str(error)
+            raise self._failure(cause) from None
+        if getattr(response, "choices", None) is None:
+            raise self._failure(
+                f"expected a chat completion; got {getattr(response, 'error', response)}"
             )
-            raise InputError(f"The judge at {self.endpoint.url} failed: {cause}") from None
-        if not hasattr(response, "choices"):
-            raise InputError(f"{self.endpoint.url} does not answer as a chat completions API does.")
         message = response.choices[0].message if response.choices else None
         return message.content if message and isinstance(message.content, str) else ""
+
+    def _failure(self, cause: str) -> InputError:
+        """A server's complaint may quote the key, in whole or in part."""
+        key = self.endpoint.key()
+        parts = [key[n : n + 6] for n in range(max(len(key) - 5, bool(key)))]
+        said = ("[key]" if any(part in word for part in parts) else word for word in cause.split())
+        return InputError(f"The judge at {self.endpoint.url} failed: {' '.join(said):.300}")
 
 
 def _open_cache() -> sqlite3.Connection:

@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -40,14 +40,20 @@ class Judge(Protocol):
 
 def decide_all(judge: Judge, pairs: Sequence[Pair]) -> list[bool | None]:
     """The verdicts in order, from a judge that has no other pair waiting."""
-    verdicts: dict[int, bool | None] = {}
+    return _in_order(judge, pairs, judge.decide)
+
+
+def _in_order(
+    judge: Judge, pairs: Sequence[Pair], results: Callable[[], Sequence[tuple[int, Any]]]
+) -> list[Any]:
+    found: dict[int, Any] = {}
     sent = 0
-    while len(verdicts) < len(pairs):
-        while sent < len(pairs) and (judge.wants_more or sent == len(verdicts)):
+    while len(found) < len(pairs):
+        while sent < len(pairs) and (judge.wants_more or sent == len(found)):
             judge.submit(sent, pairs[sent])
             sent += 1
-        verdicts.update(judge.decide())
-    return [verdicts[index] for index in range(len(pairs))]
+        found.update(results())
+    return [found[index] for index in range(len(pairs))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +67,7 @@ class NliJudge:
 
     def __init__(self, model: Deberta, tokenizer: Any, batch_tokens: int | None = None):
         self.label, self.tokenizer = entailment_label(model.config.labels), tokenizer
+        self.labels = [label.lower() for label in model.config.labels]
         self.max_tokens = min(_GRID_LENGTHS[-1], model.config.context)
         self.batch_tokens = batch_tokens or batch_tokens_within(model.config, math.inf)
         self._mesh = lanes.mesh_of(model.embedding[...])
@@ -95,6 +102,17 @@ class NliJudge:
         self._submitted.append((ticket, pair))
 
     def decide(self) -> list[tuple[Any, bool]]:
+        return [(ticket, bool(row.argmax() == self.label)) for ticket, row in self._next_logits()]
+
+    def probabilities(self, pairs: Sequence[Pair]) -> Float[np.ndarray, "pairs labels"]:
+        """In the order of `labels`. No other pair may be waiting."""
+        distinct = list(dict.fromkeys(pairs))
+        found = dict(zip(distinct, _in_order(self, distinct, self._next_logits), strict=True))
+        logits = np.array([found[pair] for pair in pairs]).reshape(-1, len(self.labels))
+        mass = np.exp(logits - logits.max(-1, keepdims=True))
+        return mass / mass.sum(-1, keepdims=True)
+
+    def _next_logits(self) -> list[tuple[Any, Float[np.ndarray, " labels"]]]:
         if self._submitted:
             tickets, pairs = zip(*self._submitted, strict=True)
             self._waiting += map(_Waiting, tickets, self.encode(pairs))
@@ -103,9 +121,7 @@ class NliJudge:
         logits = self.logits([[pair.tokens for pair in batch] for batch in batches], tokens, length)
         if not np.isfinite(logits).all():
             raise InputError("The entailment model gave non-finite logits. Are its weights sound?")
-        taken = [pair for batch in batches for pair in batch]
-        verdicts = (logits.argmax(-1) == self.label).tolist()
-        return [(pair.ticket, verdict) for pair, verdict in zip(taken, verdicts, strict=True)]
+        return list(zip((pair.ticket for batch in batches for pair in batch), logits, strict=True))
 
     def encode(self, pairs: Sequence[Pair]) -> list[list[int]]:
         """Too long a pair loses the start of its texts, so that the answers at their ends stay."""

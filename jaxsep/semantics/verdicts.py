@@ -51,7 +51,10 @@ def read_verdict(reply: str, words: Sequence[str]) -> str | None:
     alone = r" *(?:$|[.,!:;\n(\u2013\u2014]|- )"
     if not (found := re.match(rf"\W*{_LEAD_IN}{word}{alone}", plain)):
         return None
-    second = re.match(rf"\W*(?:or |and )?{word}{alone}", plain[found.end() :])
+    # "Entailment: no" takes it back.
+    second = re.match(
+        rf"\W*(?:or |and )?({'|'.join(words)}|no|false)\)?{alone}", plain[found.end() :]
+    )
     return None if second and second[1] != found[1] else found[1]
 
 

@@ -27,7 +27,7 @@ def splits(bench: Bench) -> Tables:
     """Figures C.12 and C.13. Splits differ on what is high, so all are tested on wrong answers."""
     by_task, curves, objective = {}, [], []
     for task in bench.tasks:
-        if task.graded.any():
+        if task.can_be_tested:
             fits = {split: task.probing("slt", task.tap, split) for split in SPLITS}
             found = {split: task.for_wrong(fit.tested_logits) for split, fit in fits.items()}
             by_task[task.name] = _with_differences(found)

@@ -14,7 +14,7 @@ from jaxsep.errors import InputError
 from jaxsep.runs.evaluate import Bootstrap, estimate
 from jaxsep.runs.folder import Row, Run
 from jaxsep.semantics.entailment import Judge, Pair, decide_all
-from jaxsep.semantics.grading import words
+from jaxsep.semantics.grading import is_correct, words
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.studies.bench import Records, Tables
 
@@ -25,7 +25,7 @@ def agreement(run: Run, judge: LlmJudge, nli: Judge, questions: int = 30) -> Tab
     if len(rows) < 2:
         raise InputError("Checking a judge needs at least two questions with references.")
     found = [*_on_real_pairs(rows, judge, nli), *_on_controls(rows, judge, nli), *_on_grades(run)]
-    return {"agreement": found}
+    return {"agreement": [record | {"questions": questions} for record in found]}
 
 
 def _on_real_pairs(rows: Sequence[Row], judge: LlmJudge, nli: Judge) -> Records:
@@ -54,7 +54,10 @@ def _on_real_pairs(rows: Sequence[Row], judge: LlmJudge, nli: Judge) -> Records:
 def _on_controls(rows: Sequence[Row], judge: LlmJudge, nli: Judge) -> Records:
     """Each question with its own reference, and with another question's."""
     own = [plain_answer(Question("", "", tuple(row.answers))) or row.answers[0] for row in rows]
-    cases = list(zip(rows, own, [*own[1:], own[0]], strict=True))
+    cases = []
+    for number, row in enumerate(rows):
+        others = [x for x in (*own[number:], *own[:number]) if not is_correct(x, row.answers)]
+        cases += [(row, own[number], other) for other in others[:1]]
     said, reworded = "The answer is {}.", "It is {}."
     same = [_pair(row, said.format(a), reworded.format(a)) for row, a, _ in cases]
     differing = [_pair(row, said.format(a), reworded.format(b)) for row, a, b in cases]

@@ -15,7 +15,7 @@ from jaxsep.probes import folds
 from jaxsep.probes.training import mean_of_defined
 from jaxsep.runs.evaluate import Bootstrap, Draws, estimate
 from jaxsep.runs.folder import Run
-from jaxsep.runs.probing import ACCURACY, Prober, Probing
+from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
 
 Records = list[dict[str, Any]]
 Tables = dict[str, Records]
@@ -30,6 +30,7 @@ class TaskBench(Prober):
         self.bootstrap = Bootstrap(self.groups, seed=run.tasks.index(self.name))
         self.designs = {"high_entropy": self.design(), "wrong": self.design(ACCURACY)}
         can_learn_accuracy = self.designs["wrong"].has_both_classes
+        self.can_be_tested = len(set(self.wrong[self.graded])) == 2  # on wrong answers
         self.probes = list(PROBES) if can_learn_accuracy else ["probe"]
 
     def fitted(self, probe: str = "probe", position: str = "slt") -> Probing:
@@ -45,6 +46,7 @@ class TaskBench(Prober):
 class Bench:
     def __init__(self, run: Run, tap: str | None = None):
         self.run, self.tap = run, tap or run.taps[0]
+        agree_on(run, self.tap)
 
     @functools.cached_property
     def tasks(self) -> list[TaskBench]:
@@ -72,13 +74,13 @@ def estimates(by_task: Mapping[str, Mapping[Any, Draws]], *fields: str) -> Recor
     A key gives the values of the `fields`: as a tuple, if there are several.
     """
     records = []
+    # A mean over only some of the tasks could not be compared with its neighbours.
+    usable = [task for task, found in by_task.items() if any(map(_is_defined, found.values()))]
     keys = dict.fromkeys(key for found in by_task.values() for key in found)
     for key in keys:
         named = dict(zip(fields, key if len(fields) > 1 else [key], strict=True))
         own = {task: found[key] for task, found in by_task.items() if key in found}
         records += [{"task": task, **named, **estimate(draws)} for task, draws in own.items()]
-        # A mean over some of the tasks could not be compared with its neighbours.
-        usable = {task for task, found in by_task.items() if any(map(_is_defined, found.values()))}
         defined = [draws for draws in own.values() if _is_defined(draws)]
         if len(defined) == len(usable) > 1:
             error = np.std([draws[0] for draws in defined], ddof=1) / len(defined) ** 0.5

@@ -1,5 +1,7 @@
 """Does the probe follow semantic entropy down when a context makes the question easy?"""
 
+import dataclasses
+
 import numpy as np
 
 from jaxsep.errors import InputError
@@ -14,8 +16,15 @@ def context(bench: Bench, with_context: Run) -> Tables:
     """Figure 5. Each question is scored by a probe that saw neither it nor any context."""
     first, second = bench.run.manifest, with_context.manifest
     shown = [manifest["settings"]["prompt"]["with_context"] for manifest in (first, second)]
-    if first["model"]["revision"] != second["model"]["revision"] or shown != [False, True]:
-        raise InputError("Expected two runs of one model, of which only the second has --context.")
+    same_prompts = all(
+        dataclasses.replace(bench.run.prompt(task), with_context=True) == with_context.prompt(task)
+        for task in set(bench.run.tasks) & set(with_context.tasks)
+    )
+    same_model = first["model"]["revision"] == second["model"]["revision"]
+    if not (same_model and same_prompts and shown == [False, True]):
+        raise InputError(
+            "Expected two runs of one model and prompt, and --context in only the second."
+        )
     by_task, histogram = {}, []
     for task in bench.tasks:
         if found := _compare(task, with_context):

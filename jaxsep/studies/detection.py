@@ -20,7 +20,7 @@ _REFERENCE = "probe_slt"
 def detection(bench: Bench) -> Tables:
     """Table 1 and figures 1, 4 and C.8 to C.10."""
     baselines, by_task, curves = baseline_scores(bench.run), {}, []
-    for task in bench.tasks:
+    for task in (task for task in bench.tasks if task.can_be_tested):
         transferred = _transferred(bench, task)
         probes: dict[str, dict[str, list[np.ndarray]]] = {"in_distribution": {}}
         for probe in task.probes:
@@ -77,7 +77,7 @@ def _curves(task: TaskBench, transferred: dict[tuple[str, str], list[_Logits]]) 
 def _transferred(bench: Bench, task: TaskBench) -> dict[tuple[str, str], list[_Logits]]:
     """For each protocol and kind of probe, the task's logits by probes that never saw it."""
     found = {}
-    for probe in PROBES if task.graded.any() else ():
+    for probe in PROBES:
         if sources := [x for x in bench.tasks if x is not task and probe in x.probes]:
             found["each_other_task", probe] = each = _by_each(task, sources, probe)
             found["other_tasks_pooled", probe] = (

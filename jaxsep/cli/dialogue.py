@@ -1,0 +1,116 @@
+"""Score dialogues turn by turn, and flag answers that conflict with earlier ones.
+
+Without --model it audits the answers in the file. With it, the model gives whatever answers and
+samples are missing. Without --data, it converses at the terminal.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+import jaxsep
+from jaxsep.cli import label
+from jaxsep.cli.flags import define_dtype
+from jaxsep.cli.process import print_records, printable
+from jaxsep.data.dialogues import Dialogue, read_dialogues
+from jaxsep.defaults import MODEL, NLI
+from jaxsep.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxsep.dialogue.conversation import Conversation
+
+_TURNS_AT_ONCE = 1024
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    about = "A file of dialogues: turns, OpenAI-style messages, QuAC, or a table with a turn a row."
+    flags.DEFINE_string("data", None, about, values)
+    flags.DEFINE_string("model", None, f"The language model. At the terminal, {MODEL}.", values)
+    about = "Ignore the file's answers and samples, and let the model give them."
+    flags.DEFINE_boolean("regenerate", False, about, values)
+    flags.DEFINE_string("context", None, "At the terminal: a passage to talk about.", values)
+    flags.DEFINE_string("report", None, "Also write the dialogues to this HTML page.", values)
+    about = "plain is the paper's form: all of memory, and NLI contradiction alone."
+    flags.DEFINE_enum("memory", "retrieved", ["retrieved", "plain"], about, values)
+    define_scoring(values)
+
+
+def define_scoring(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("nli", NLI, "The NLI model.", values)
+    flags.DEFINE_float("penalty", 0.1, "The weight of a conflicting sample.", 0, 1, values)
+    flags.DEFINE_float("threshold", 0.5, "The risk above which a turn is flagged.", 0, 1, values)
+    label.define_sampling(values)
+    define_dtype(values)
+    label.define_mesh(values)
+
+
+def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) -> "Conversation":
+    named = ("penalty", "threshold", "long_form", "dtype", *label.SAMPLING)
+    given = {name: getattr(values, name) for name in named if getattr(values, name) is not None}
+    return jaxsep.Conversation(model, values.nli, mesh=label.mesh_of(values), **given | more)
+
+
+def main(values: flags.FlagValues) -> None:
+    from jaxsep.report import dialogues as page
+
+    if values.report:
+        page.check_target(values.report)
+    records = []
+    for record in _from_file(values) if values.data else _from_terminal(values):
+        records += [record] if values.report else []
+        if values.data or not sys.stdout.isatty():
+            print_records([record])
+    if values.report:
+        print(f"Report: {page.write_dialogues(values.report, records)}", file=sys.stderr)
+
+
+def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
+    dialogues = read_dialogues(values.data)
+    dialogues = [x.unanswered() for x in dialogues] if values.regenerate else dialogues
+    for dialogue in dialogues if values.model is None else ():
+        if lacking := [n for n, turn in enumerate(dialogue.turns, 1) if turn.answer is None]:
+            raise InputError(
+                f"Turn {lacking[0]} of dialogue {dialogue.id} has no answer. Give a --model."
+            )
+    from tqdm import tqdm
+
+    conversation = conversation_of(values, values.model, memory=values.memory)
+    speaker, scorer = conversation.speaker, conversation.scorer
+    with tqdm(desc="Scoring", total=sum(len(x.turns) for x in dialogues), unit="turn") as bar:
+        for batch in _batches(dialogues):
+            records = scorer.score_dialogues(speaker.complete(batch) if speaker else batch)
+            bar.update(len(records))
+            yield from records
+
+
+def _batches(dialogues: list[Dialogue]) -> Iterator[list[Dialogue]]:
+    batch, turns = [], 0
+    for number, dialogue in enumerate(dialogues, 1):
+        batch.append(dialogue)
+        if (turns := turns + len(dialogue.turns)) >= _TURNS_AT_ONCE or number == len(dialogues):
+            yield batch
+            batch, turns = [], 0
+
+
+def _from_terminal(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
+    options = {"memory": values.memory, "context": values.context}
+    conversation = conversation_of(values, values.model or MODEL, **options)
+    print("Ask a question. Ctrl-D ends.\n> ", end="", file=sys.stderr, flush=True)
+    for line in sys.stdin:
+        try:
+            turn = conversation.ask(line) if line.strip() else None
+        except InputError as error:  # one question that is too long need not end the talk
+            print(printable(str(error)), file=sys.stderr)
+            turn = None
+        if turn:
+            shown = [turn.answer, f"  risk {turn.risk:.2f}, entropy {turn.semantic_entropy:.2f}"]
+            if turn.conflicts_with:
+                old = conversation.turns[turn.conflicts_with - 1]
+                shown.append(f"  conflicts with turn {old.turn}: {old.question} {old.answer}")
+            print("\n".join(map(printable, shown)), file=sys.stderr)
+            yield {"dialogue": "1", **dataclasses.asdict(turn)}
+        print("> ", end="", file=sys.stderr, flush=True)
+    print(file=sys.stderr)

@@ -1,0 +1,106 @@
+"""A conversation for an application: ask a question, and get the answer with its scores."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from jax.typing import DTypeLike
+
+from jaxsep import defaults
+from jaxsep.data.dialogues import Turn, read_turn
+from jaxsep.data.records import Record
+from jaxsep.dialogue.memory import Statement
+from jaxsep.dialogue.scoring import Moment, ScoredTurn, Scorer, check_options
+from jaxsep.dialogue.speaker import Speaker, Thread
+from jaxsep.errors import InputError
+from jaxsep.runs.manifest import Settings
+from jaxsep.sampling.prefix import Prefix
+from jaxsep.semantics.entailment import Judge
+from jaxsep.semantics.judges import load_judge
+
+
+class Conversation:
+    """One dialogue. A turn enters its memory only once it has been scored.
+
+    Args:
+        model: The language model. With None, turns can only be added.
+        nli: An NLI model's name, or the result of `load_judge`.
+        context: A passage that the questions are about.
+        long_form: Answers are whole sentences, and the prompt has no demonstrations.
+        instruction: Replaces the prompt's first line.
+        penalty: The weight of a conflicting sample in MC-SE.
+        threshold: The risk above which a turn is flagged.
+        memory: "plain" is the paper's form: all of memory, and NLI contradiction alone.
+        settings: Any of seed, num_samples, max_new_tokens, temperature, top_k and top_p.
+    """
+
+    def __init__(
+        self,
+        model: str | None = defaults.MODEL,
+        nli: str | Judge = defaults.NLI,
+        *,
+        context: str | None = None,
+        long_form: bool = False,
+        instruction: str | None = None,
+        penalty: float = 0.1,
+        threshold: float = 0.5,
+        memory: str = "retrieved",
+        dtype: DTypeLike | None = None,
+        mesh: tuple[int, int] | None = None,
+        **settings: Any,
+    ):
+        check_options(penalty, threshold, memory)
+        form = Settings.of_form(long_form)
+        prompt = dataclasses.replace(
+            form.prompt, instruction=instruction or form.prompt.instruction
+        )
+        sampling = dataclasses.replace(form, prompt=prompt, **settings)
+        judge = nli if hasattr(nli, "decide") else load_judge(str(nli), dtype=dtype)
+        self.scorer = Scorer(judge, penalty, threshold, memory)  # type: ignore[arg-type]
+        self.speaker = None if model is None else Speaker.load(model, sampling, dtype, mesh)
+        self._begin(context)
+
+    def new(self, context: str | None = None) -> "Conversation":
+        """Another dialogue, with an empty memory, that shares the loaded models."""
+        other = copy.copy(self)
+        other._begin(context)
+        return other
+
+    def ask(self, question: str) -> ScoredTurn:
+        """The model's answer, given the turns so far."""
+        if self.speaker is None:
+            raise InputError("This conversation has no model. Give it one, or use `add`.")
+        turn = read_turn(Record("The turn", {"question": question}))
+        thread = dataclasses.replace(self._thread)  # so that a failure leaves no trace
+        (turn,) = self.speaker.fill(
+            [(turn, self.speaker.prompt(thread, turn.question))], self._prefix
+        )
+        return self._score(turn, thread)
+
+    def add(
+        self,
+        question: str,
+        answer: str,
+        samples: Sequence[str] = (),
+        log_likelihoods: Sequence[float] = (),
+    ) -> ScoredTurn:
+        """Scores and remembers a turn that was answered elsewhere."""
+        if answer is None or isinstance(samples, str):
+            raise InputError("Expected the answer as text, and the samples as a list of texts.")
+        fields = {"samples": list(samples), "log_likelihoods": list(map(float, log_likelihoods))}
+        turn = read_turn(Record("The turn", {"question": question, "answer": answer, **fields}))
+        return self._score(turn, self._thread)
+
+    def _begin(self, context: str | None) -> None:
+        self.turns: list[ScoredTurn] = []
+        self._memory: list[Statement] = []
+        self._thread, self._prefix = Thread("the conversation", context), Prefix(grows=True)
+
+    def _score(self, turn: Turn, thread: Thread) -> ScoredTurn:
+        (scored,) = self.scorer.score([Moment(self._memory, turn)])
+        self._thread = thread
+        thread.turns.append(turn)
+        self._memory.append(Statement.of(scored.turn, scored.question, scored.answer))
+        self.turns.append(scored)
+        return scored

@@ -1,0 +1,121 @@
+"""Transcripts with a planted change of answer, whose truth is known by construction."""
+
+import calendar
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxsep.data.dialogues import Dialogue, Turn
+from jaxsep.data.questions import Question
+from jaxsep.dialogue.building import Writer
+from jaxsep.dialogue.language import content, words
+
+ANSWER_TYPES = ("name", "number", "date", "yes_no")
+_MONTHS = calendar.month_name[1:]
+_DATE = re.compile(rf"(?:(?:\d\d? )?(?:{'|'.join(_MONTHS)})(?: \d\d?)?,? )?(?:1\d|20)\d\d")
+_NUMBER = re.compile(r"\$?\d[\d,.]*%?(?: [a-z]+){0,2}")
+_NAME = re.compile(r"[A-Z][\w.'-]+(?: [A-Z][\w.'-]*){0,3}")
+_FRAMES = (
+    "It was {}.",
+    "The answer is {}.",
+    "I believe it is {}.",
+    "That would be {}, as I recall.",
+)
+_YES = ("Yes", "Yes, it is.", "That's right.", "It is.", "Absolutely.")
+_NO = ("No", "No, it is not.", "That's not right.", "It isn't.", "Certainly not.")
+_SPELLED = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+
+
+def answer_type(answer: str) -> str | None:
+    patterns = {"date": _DATE, "number": _NUMBER, "name": _NAME}
+    return next((name for name, pattern in patterns.items() if pattern.fullmatch(answer)), None)
+
+
+def plant(
+    writer: Writer, passages: Sequence[Sequence[Question]], count: int, seed: int
+) -> list[Dialogue]:
+    """Up to `count` dialogues. Each has three questions with their references as the answers, of
+    which two are asked again: one gets a changed answer, and one keeps or rewords its own."""
+    trios = [trio for questions in passages if (trio := _trio(questions))][: count * 3 // 2]
+    asked_again = [question for trio in trios for question in trio[:2]]
+    paraphrases = dict(
+        zip((q.id for q in asked_again), writer.paraphrases(asked_again), strict=True)
+    )
+    names = sorted({a for p in passages for q in p if answer_type(a := q.answers[0]) == "name"})
+    # Those with paraphrases first, so that about half of all repeats can be one.
+    trios.sort(key=lambda trio: -sum(paraphrases[q.id] is not None for q in trio[:2]))
+    random = np.random.default_rng(seed)
+    return [_dialogue(trio, paraphrases, names, random) for trio in trios[:count]]
+
+
+def _trio(questions: Sequence[Question]) -> list[Question]:
+    """With different answers, so that they are different questions. The first can be changed."""
+    distinct = list({words(q.answers[0]): q for q in questions}.values())
+    rarest_first = {"number": 0, "date": 1, "name": 2, None: 3}
+    distinct.sort(key=lambda q: rarest_first[answer_type(q.answers[0])])
+    return distinct[:3] if len(distinct) >= 3 and answer_type(distinct[0].answers[0]) else []
+
+
+def _dialogue(
+    trio: Sequence[Question],
+    paraphrases: dict[str, str | None],
+    names: Sequence[str],
+    random: np.random.Generator,
+) -> Dialogue:
+    asked, again = [], []
+    for question, planted in zip(
+        trio, ("changed", random.choice(["kept", "reworded"]), None), strict=True
+    ):
+        paraphrase = paraphrases.get(question.id) if random.random() < 0.55 else None
+        first, second = question.question, paraphrase or question.question
+        answer, kind = question.answers[0], answer_type(question.answers[0])
+        if planted and kind and random.random() < 0.25:
+            truth = random.random() < 0.5
+            offered = answer if truth else _changed(answer, kind, names, random)
+            first, second = (f"{text.rstrip('? ')}: is it {offered}?" for text in (first, second))
+            answer, kind = (_YES if truth else _NO)[0], "yes_no"
+        asked.append(Turn(first, answer, marks={"kind": "unrelated"}))
+        if planted:
+            later = _changed(answer, kind, names, random) if planted == "changed" else answer
+            # A change is reworded as often as a kept answer is, so that its form gives no hint.
+            if planted == "reworded" or (planted == "changed" and random.random() < 0.5):
+                later = _reworded(later, kind, random)
+            marks = {"kind": "paraphrase" if paraphrase else "repeat", "planted": str(planted)}
+            again.append(Turn(second, later, marks=marks | {"answer_type": kind}))
+    order = random.permutation(3).tolist()
+    # The first two turns only fill the memory, so they need no samples.
+    turns = [
+        dataclasses.replace(asked[n], samples=[] if at < 2 else None) for at, n in enumerate(order)
+    ]
+    for n in random.permutation(2).tolist():
+        turns.append(
+            dataclasses.replace(again[n], marks={**again[n].marks, "repeats": order.index(n) + 1})
+        )
+    return Dialogue(trio[0].id, turns, trio[0].context)
+
+
+def _changed(
+    answer: str, kind: str | None, names: Sequence[str], random: np.random.Generator
+) -> str:
+    if kind == "yes_no":
+        return _NO[0] if answer == _YES[0] else _YES[0]
+    if kind == "name":
+        others = [name for name in names if not content(name) & content(answer)]
+        return str(random.choice(others or ["Someone Else"]))
+    month = next((month for month in _MONTHS if month in answer), None)
+    if month and random.random() < 0.5:
+        return answer.replace(month, random.choice([x for x in _MONTHS if x != month]))
+    digits = list(re.finditer(r"\d+", answer))[-1 if kind == "date" else 0]
+    other = int(digits[0]) + int(random.integers(1, 10))
+    return f"{answer[: digits.start()]}{other}{answer[digits.end() :]}"
+
+
+def _reworded(answer: str, kind: str | None, random: np.random.Generator) -> str:
+    if kind == "yes_no":
+        return str(random.choice((_YES if answer == _YES[0] else _NO)[1:]))
+    if answer.isdecimal() and int(answer) < len(_SPELLED):
+        answer = _SPELLED[int(answer)]
+    answer = re.sub(r"^([A-Z][a-z]+) (\d\d?), ", r"\2 \1 ", answer.replace("%", " percent"))
+    return str(random.choice(_FRAMES)).format(answer)

@@ -1,0 +1,151 @@
+"""Scoring turns against the memory that came before them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsep.data.dialogues import Dialogue, Turn
+from jaxsep.data.questions import one_line
+from jaxsep.dialogue.conflicts import RULES, Case, Conflicts
+from jaxsep.dialogue.memory import Statement
+from jaxsep.errors import InputError
+from jaxsep.kernels.consistency import turn_scores
+from jaxsep.sampling.capacity import round_up
+from jaxsep.semantics.clustering import cluster_in_order
+from jaxsep.semantics.entailment import Judge, NliJudge
+
+_CONFLICTING = 0.5  # the strength above which a cluster is penalised
+_ENTROPIES = ("semantic_entropy", "likelihood_semantic_entropy", "mc_se")
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredTurn:
+    """Without samples the entropies are None, and the answer alone decides `conflict`."""
+
+    turn: int  # from 1
+    question: str
+    answer: str
+    semantic_entropy: float | None
+    likelihood_semantic_entropy: float | None
+    mc_se: float | None
+    conflict: float  # the share of the samples' likelihood that conflicts with memory
+    drift: float  # how strongly the answer itself does
+    risk: float
+    flagged: bool
+    conflicts_with: int | None  # the earlier turn, if this one is flagged
+    samples: list[str]
+    cluster_ids: list[int]
+    log_likelihoods: list[float]
+    conflicting: list[bool]  # for each sample
+
+
+class Moment(NamedTuple):
+    """A turn that has its answer, and all that was said before it."""
+
+    memory: Sequence[Statement]
+    turn: Turn
+    cluster_ids: list[int] | None = None  # if they are known already
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    nli: Judge
+    penalty: float = 0.1
+    threshold: float = 0.5
+    memory: str = "retrieved"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.nli, NliJudge):
+            raise InputError(
+                "Dialogue needs an NLI model: a language model gives no probabilities."
+            )
+        check_options(self.penalty, self.threshold, self.memory)
+
+    def score(self, moments: Sequence[Moment]) -> list[ScoredTurn]:
+        """Moments are batched together, and none can affect another."""
+        questions = (
+            (one_line(m.turn.question), m.turn.samples or [] if m.cluster_ids is None else [])
+            for m in moments
+        )
+        clustered = list(cluster_in_order(self.nli, questions))
+        ids = [m.cluster_ids or own or [] for m, own in zip(moments, clustered, strict=True)]
+        cases = [_case(moment, own) for moment, own in zip(moments, ids, strict=True)]
+        found = RULES[self.memory](self.nli, cases)  # type: ignore[arg-type]
+        return list(map(self._scored, moments, ids, found))
+
+    def score_dialogues(self, dialogues: Sequence[Dialogue]) -> list[dict[str, Any]]:
+        """A record a turn."""
+        return as_records(dialogues, self.score([m for x in dialogues for m in moments_of(x)]))
+
+    def _scored(self, moment: Moment, ids: list[int], conflicts: Conflicts) -> ScoredTurn:
+        turn, (final, *by_cluster) = moment.turn, conflicts
+        drift = max(final.values(), default=0.0)
+        conflicting = [max(by_cluster[n].values(), default=0) > _CONFLICTING for n in ids]
+        log_likelihoods = turn.log_likelihoods or [0.0] * len(ids)
+        columns = (
+            (ids, log_likelihoods, conflicting) if ids else ([0], [0.0], [drift > _CONFLICTING])
+        )
+        found = jax.device_get(
+            turn_scores(*padded([columns]), np.array([drift], "f"), self.penalty)
+        )
+        scores: dict[str, Any] = {name: float(x[0]) for name, x in found._asdict().items()}
+        scores.update(dict.fromkeys(() if ids else _ENTROPIES))
+        # The turn that the answer conflicts with most or, failing that, a sample does.
+        blamed = final if drift >= scores["conflict"] / 3 else {
+            at: x for own in by_cluster for at, x in own.items() if x > _CONFLICTING
+        }  # fmt: skip
+        is_flagged = scores["risk"] > self.threshold and any(blamed.values())
+        return ScoredTurn(
+            turn=len(moment.memory) + 1,
+            question=turn.question,
+            answer=turn.answer or "",
+            **scores,
+            drift=drift,
+            flagged=is_flagged,
+            conflicts_with=max(sorted(blamed), key=blamed.__getitem__) if is_flagged else None,
+            samples=turn.samples or [],
+            cluster_ids=ids,
+            log_likelihoods=log_likelihoods,
+            conflicting=conflicting,
+        )
+
+
+def check_options(penalty: float, threshold: float, memory: str) -> None:
+    if not (0 < penalty <= 1 and 0 <= threshold <= 1 and memory in RULES):
+        raise InputError(
+            f"Expected 0 < penalty <= 1, 0 <= threshold <= 1 and memory among {', '.join(RULES)}; "
+            f"got {penalty}, {threshold} and {memory!r}."
+        )
+
+
+def padded(rows: Sequence[tuple[list[int], list[float], list[bool]]]) -> list[np.ndarray]:
+    """Cluster ids, log-likelihoods and conflicts as the kernel takes them, in few shapes."""
+    size = round_up(max(len(ids) for ids, _, _ in rows), 16)
+    return [
+        np.array([[*row[n], *[fill] * (size - len(row[n]))] for row in rows], dtype)
+        for n, (fill, dtype) in enumerate([(-1, np.int32), (0, np.float32), (False, bool)])
+    ]
+
+
+def moments_of(dialogue: Dialogue) -> Iterator[Moment]:
+    said = [Statement.of(n, t.question, t.answer or "") for n, t in enumerate(dialogue.turns, 1)]
+    return (Moment(said[:n], turn) for n, turn in enumerate(dialogue.turns))
+
+
+def as_records(dialogues: Sequence[Dialogue], scored: Sequence[ScoredTurn]) -> list[dict[str, Any]]:
+    turns = ((dialogue.id, turn) for dialogue in dialogues for turn in dialogue.turns)
+    return [
+        {"dialogue": name, **dataclasses.asdict(scores), **turn.marks}
+        for (name, turn), scores in zip(turns, scored, strict=True)
+    ]
+
+
+def _case(moment: Moment, ids: list[int]) -> Case:
+    """A cluster is represented by its first member."""
+    samples = moment.turn.samples or []
+    founders = [samples[ids.index(cluster)] for cluster in range(max(ids, default=-1) + 1)]
+    answers = [one_line(text) for text in (moment.turn.answer or "", *founders)]
+    return Case(moment.memory, one_line(moment.turn.question), answers)
