@@ -29,9 +29,9 @@ def define_flags(values: flags.FlagValues) -> None:
         "real", None, "Real transcripts, such as QuAC's, to count flags on.", values
     )
     flags.DEFINE_string("model", MODEL, "The language model.", values)
-    flags.DEFINE_integer("generated", 120, "How many dialogues the model answers.", 2, None, values)
+    flags.DEFINE_integer("generated", 130, "How many dialogues the model answers.", 2, None, values)
     flags.DEFINE_integer("planted", 200, "How many get a planted change.", 2, None, values)
-    flags.DEFINE_integer("max_words", 80, "In a passage.", 1, None, values)
+    flags.DEFINE_integer("max_words", 70, "In a passage.", 1, None, values)
     command.define_scoring(values)
 
 
@@ -90,6 +90,8 @@ def main(values: flags.FlagValues) -> None:
     from jaxsep.studies.dialogue import study
 
     real = read_dialogues(values.real) if values.real else None
+    if real and any(turn.answer is None for dialogue in real for turn in dialogue.turns):
+        raise InputError(f"Expected transcripts with every answer in {values.real}.")
     passages = building.passages(read_tasks([values.data])[0], values.seed, values.max_words)
     if not passages:
         raise InputError(f"{values.data} has no passage of at most {values.max_words} words.")
@@ -102,6 +104,9 @@ def main(values: flags.FlagValues) -> None:
         name: stages.scored(name, stages.answered(name, build)) for name, build in builders.items()
     }
     tables = study(**turns, real=stages.scores("real", real) if real else [])
+    for name, own in turns.items():
+        count = len(set(own["dialogue"]))
+        print(f"{name.capitalize()}: {count} dialogues, {len(own.records)} turns.", file=sys.stderr)
     for name, records in tables.items():
         stages.storage.write_json(f"studies/{name}.json", {"records": records})
         stages.storage.write(f"studies/{name}.csv", as_csv(records))

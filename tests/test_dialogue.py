@@ -80,7 +80,10 @@ def test_a_confident_change_is_flagged_and_names_its_turn(loaded):
     assert not conversation.add("What else?", "Lots").flagged
     assert not conversation.add("When did it open?", "I don't know.").flagged
     assert conversation.add("When did it open?", "1889").conflicts_with == 3
-    assert not loaded.new().add("When did it open?", "1925").flagged
+    other = loaded.new()
+    assert not other.add("When did it open?", "1925").flagged
+    assert not other.add("Are you sure?", "Yes, quite sure.").flagged
+    assert other.add("Really?", "It was in 1889.").conflicts_with == 1
 
 
 def assert_same_scores(found, expected):
@@ -156,55 +159,68 @@ def test_the_plain_form_is_nli_contradiction_with_all_of_memory(loaded, nli):
     assert len({record["conflicts_with"] for record in found}) > 1
 
 
+UNSETTLED = [
+    ("Paris", "Not Paris"), ("Paris", "Lyon"), ("Virginia", "West Virginia"), ("5", "5 million"),
+    ("five", "twenty-five"), ("twenty-one", "21"), ("Vitamin A", "Vitamin C"), ("3-1", "1-3"),
+    ("$50", "€50"), ("O+", "O-"), ("C", "C++"), ("No, Paris.", "No, Lyon."), ("दिन", "दान"),
+    ("1914-1918", "1914-18"), ("1889-03-31", "31 March 1889"), ("No Doubt", "Yes"),
+]  # fmt: skip
+
+
 @pytest.mark.parametrize(
     ("first", "second", "differ"),
     [
-        ("Jane Austen", "It was Austen.", False),
+        ("Jane Austen", "It was Jane Austen.", False),
         ("four", "4", False),
         ("1,200 km", "1200 km", False),
-        ("Zürich", "zurich.", False),
-        ("May 1889", "1889", False),
+        ("$5.50", "$5.5", False),
+        ("\u0661\u0668\u0668\u0669", "**1889** [2]", False),
         ("Yes", "That's right.", False),
         ("1889", "In 1898.", True),
-        ("3 June 1889", "3 July 1889", True),
+        ("May 1889", "June 1889", True),
         ("-5", "5", True),
-        ("3.5", "35", True),
+        ("5 mg", ".5 mg", True),
+        ("It opened in 1889.", "It opened in 1925.", True),
         ("Yes, it is.", "No.", True),
-        ("5", "5 million", None),
-        ("Paris", "Not Paris", None),
-        ("Paris", "Lyon", None),
-        ("No Doubt", "Yes", None),
+        ("No. 1", "No. 5", True),
+        *((first, second, None) for first, second in UNSETTLED),
     ],
 )
 def test_what_words_alone_can_tell(first, second, differ):
-    assert (
-        language.differ("Which?", first, second)
-        is language.differ("Which?", second, first)
-        is differ
-    )
+    assert language.differ(first, second) is language.differ(second, first) is differ
 
 
 def test_refusals_and_invitations():
-    refusals = [
-        "CANNOTANSWER",
-        "",
-        "I don\u2019t know.",
-        "Sorry, I can't say.",
-        "Unknown",
-        "I'm not sure",
-    ]
-    assert not any(map(language.commits, refusals))
-    assert all(map(language.commits, ["No", "Unknown Pleasures", "Sorry, it was 1925.", "0", "+"]))
-    inviting = ["What else?", "Any other albums?", "What happened next?", "Why?", "Tell me a joke"]
+    refusals = ["CANNOTANSWER", "", "I don\u2019t know.", "As an AI, I can't say.", "Not mentioned"]
+    assert not any(language.commits("When?", answer) for answer in refusals)
+    claims = ["No", "Unknown Pleasures", "Sorry, it was 1925.", "+", "Not sure, but I think 1925"]
+    assert all(language.commits("When?", answer) for answer in claims)
+    inviting = ["What else?", "Any other albums?", "And next?", "When was that?", "Tell me a joke"]
     assert all(map(language.invites_a_new_answer, inviting))
-    closed = ["Who is the other founder?", "What is another name for it?", "Who are you?", "Где?"]
+    closed = ["Who is the other founder?", "In other words, how old?", "Who are you?", "いつ?"]
     assert not any(map(language.invites_a_new_answer, closed))
+    assert language.ask_the_same("What is 6+3?", "What is 6*3?") is None
 
 
 def test_retrieval_finds_the_question_among_many():
-    memory = [Statement.of(n, q.question, q.answers[0]) for n, q in enumerate(tiny.QUESTIONS, 1)]
-    memory.append(Statement.of(301, memory[4].question, "CANNOTANSWER"))
-    assert retrieve(memory, f"Remind me: {memory[4].question}", "x")[0] == memory[4]
+    memory, chinese = [], "埃菲尔铁塔什么时候开放"
+    for question in (chinese, *QUESTIONS):
+        memory.append(Statement.after(memory, question, "x"))
+    memory.append(Statement.after(memory, memory[4].question, "CANNOTANSWER"))
+    for question, earlier in (
+        (f"Remind me: {memory[4].question}", 4),
+        (chinese[:5] + "哪年开放", 0),
+    ):
+        assert retrieve(memory, Statement.after(memory, question, "y"))[0] == memory[earlier]
+
+
+def test_rows_of_different_dialogues_stay_apart(tmp_path):
+    said = [("user", "When?"), ("assistant", "1889")]
+    rows = [
+        {"run_id": name, "role": role, "content": [text]} for name in "ab" for role, text in said
+    ]
+    found = read_dialogues(write_lines(tmp_path / "a.jsonl", rows))
+    assert found == [Dialogue(name, [Turn("When?", "1889")]) for name in "ab"]
 
 
 TURNS = [{"question": "Who?", "answer": "007"}, {"question": "When?", "answer": 1962}]
@@ -213,6 +229,7 @@ MESSAGES = [
     {"role": "user", "content": [{"type": "text", "text": "Who?"}, {"type": "image_url"}]},
     {"role": "assistant", "content": None, "tool_calls": []},
     {"role": "tool", "content": "ignored"},
+    {"role": "user", "content": [{"type": "tool_result", "content": "ignored"}]},
     {"role": "Assistant", "content": "007"},
     {"role": "user", "content": "When?"},
     {"role": "assistant", "content": "1962"},
@@ -231,7 +248,8 @@ QAS = [
         json.dumps({"messages": MESSAGES}),
         json.dumps(MESSAGES),
         json.dumps({"data": [{"paragraphs": [{"context": "C CANNOTANSWER", "qas": QAS}]}]}),
-        "Dialogue;Turn;Question;Answer;Context\n1;2;When?;1962;\n;1;Who?;007;C",
+        "Dialogue;Turn;Question;Answer;Context\n1;2.0;When?;1962;\n;1.0;Who?;007;C",
+        "role,content\nsystem,C\nuser,Who?\nassistant,007\nuser,When?\nassistant,1962",
     ],
 )
 def test_every_format_gives_the_same_dialogue(tmp_path, content):
@@ -250,6 +268,8 @@ def test_every_format_gives_the_same_dialogue(tmp_path, content):
         ([{"turns": [{"answer": "a"}]}], "--seed=0", "turn 1: no question"),
         ([{"turns": TURNS * 1001}], "--seed=0", "1 to 2000 turns"),
         ([{"messages": [{"role": "bot"}]}], "--seed=0", "got 'bot'"),
+        ([{"turns": [{"question": "a", "context": "b"}]}], "--seed=0", "whole dialogue"),
+        ([{"messages": [{"role": "user", "body": "a"}]}], "--seed=0", "no content"),
         ([{"turns": TURNS}], "--penalty=0", "0 < penalty"),
         ([{"turns": TURNS}], "--report=a.jsonl", "end in .html"),
     ],
@@ -330,7 +350,7 @@ def test_built_and_planted_turns_are_what_they_are_marked(loaded, monkeypatch):
     ]
     seen = set()
     for dialogue in planting.plant(writer, passages(90), 90, 0):
-        for turn in dialogue.turns[3:]:
+        for turn in dialogue.turns[-2:]:
             earlier, marks = dialogue.turns[turn.marks["repeats"] - 1], turn.marks
             assert turn.question.endswith(earlier.question)
             assert (turn.question == earlier.question) == (marks["kind"] == "repeat")

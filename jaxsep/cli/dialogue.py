@@ -22,7 +22,7 @@ from jaxsep.errors import InputError
 if TYPE_CHECKING:
     from jaxsep.dialogue.conversation import Conversation
 
-_TURNS_AT_ONCE = 1024
+_TURNS_AT_ONCE = 256  # on a CPU; an accelerator takes more
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -70,27 +70,35 @@ def main(values: flags.FlagValues) -> None:
 def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
     dialogues = read_dialogues(values.data)
     dialogues = [x.unanswered() for x in dialogues] if values.regenerate else dialogues
+    if values.context:
+        raise InputError("--context is for the terminal. In a file, each dialogue has its own.")
+    if values.model is None:
+        dialogues = [dialogue.without_last_word() for dialogue in dialogues]
     for dialogue in dialogues if values.model is None else ():
         if lacking := [n for n, turn in enumerate(dialogue.turns, 1) if turn.answer is None]:
             raise InputError(
                 f"Turn {lacking[0]} of dialogue {dialogue.id} has no answer. Give a --model."
             )
+    import jax
     from tqdm import tqdm
 
     conversation = conversation_of(values, values.model, memory=values.memory)
     speaker, scorer = conversation.speaker, conversation.scorer
+    if speaker:
+        speaker.check(dialogues)
+    size = _TURNS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 16)
     with tqdm(desc="Scoring", total=sum(len(x.turns) for x in dialogues), unit="turn") as bar:
-        for batch in _batches(dialogues):
+        for batch in _batches(dialogues, size):
             records = scorer.score_dialogues(speaker.complete(batch) if speaker else batch)
             bar.update(len(records))
             yield from records
 
 
-def _batches(dialogues: list[Dialogue]) -> Iterator[list[Dialogue]]:
+def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:
     batch, turns = [], 0
     for number, dialogue in enumerate(dialogues, 1):
         batch.append(dialogue)
-        if (turns := turns + len(dialogue.turns)) >= _TURNS_AT_ONCE or number == len(dialogues):
+        if (turns := turns + len(dialogue.turns)) >= size or number == len(dialogues):
             yield batch
             batch, turns = [], 0
 

@@ -60,10 +60,11 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
-    except (InputError, OSError) as error:
+    except (InputError, OSError, UnicodeError) as error:
         _fail(str(error), 1)
     except KeyboardInterrupt:
-        _fail("Interrupted. The same command goes on from here.", 128 + signal.SIGINT)
+        advice = " The same command goes on from here." * ("save_every" in values)
+        _fail(f"Interrupted.{advice}", 128 + signal.SIGINT)
 
 
 def _overview() -> str:

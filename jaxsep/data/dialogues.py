@@ -1,7 +1,9 @@
 """Reading dialogues: as turns, as OpenAI-style messages, as QuAC, or a turn a row."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,13 @@ from jaxsep.errors import InputError
 
 MAX_TURNS = 2000
 MARKS = ("kind", "references", "repeats", "planted", "answer_type")  # passed on, never scored
+_NUMBERS = ("turn", "turn_id", "turn_number")
+_GROUPS = [
+    name + suffix
+    for name in ("dialogue", "dialog", "conversation", "session", "chat", "thread")
+    for suffix in ("", "_id")
+]
+_CONTENTS = ("content", "text", "parts", "refusal")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +50,22 @@ class Dialogue:
         ]
         return {"id": self.id, "context": self.context, "turns": turns}
 
+    def without_last_word(self) -> "Dialogue":
+        """A transcript may end on the user's "thanks", which has no answer to audit."""
+        is_open = len(self.turns) > 1 and self.turns[-1].answer is None
+        return dataclasses.replace(self, turns=self.turns[:-1]) if is_open else self
+
     def unanswered(self) -> "Dialogue":
         turns = [Turn(turn.question, marks=turn.marks) for turn in self.turns]
         return dataclasses.replace(self, turns=turns)
 
 
 def read_dialogues(source: str | Path) -> list[Dialogue]:
-    if not (dialogues := dialogues_of(list(read_records(source, "question")))):
+    if not (
+        dialogues := dialogues_of(
+            list(read_records(source, "question", "role", "messages", "turns"))
+        )
+    ):
         raise InputError(f"{source} has no dialogues.")
     return dialogues
 
@@ -67,37 +85,47 @@ def dialogues_of(records: list[Record]) -> list[Dialogue]:
 
 
 def _whole_dialogues(records: list[Record]) -> Iterator[Record]:
-    if records and all(record.has("role") for record in records):
-        yield Record(
-            records[0].where.rpartition(", ")[0], {"messages": [x.fields for x in records]}
-        )
-    elif records and records[0].has("question") and not records[0].has("turns"):
-        yield from _from_rows(records)
+    if records and not any(map(records[0].has, ("turns", "messages", "paragraphs"))):
+        is_messages = records[0].has("role") and not records[0].has("question")
+        for name, rows in _grouped(records).items():
+            contexts = {row.text("context") for row in rows[1:]} - {"", rows[0].text("context")}
+            if contexts:
+                raise rows[0].error("a dialogue has one context, which its first row gives.")
+            fields = {"id": name, "context": rows[0].get("context")}
+            yield Record(rows[0].where, fields | {"messages" if is_messages else "turns": rows})
     else:
         for record in records:
             yield from _from_quac(record) if record.has("paragraphs") else [record]
 
 
-def _from_rows(records: list[Record]) -> Iterator[Record]:
-    names = [
-        x
-        for x in ("dialogue", "dialogue_id", "conversation", "conversation_id")
-        if records[0].has(x)
-    ]
+def _grouped(records: list[Record]) -> dict[str, list[Record]]:
+    """Rows of a turn or a message each, by dialogue and in order."""
+    ids = [x for x in records[0].fields if re.fullmatch("(?!turn_)(.+_)?id", plain_name(x))]
+    repeating = [x for x in ids if any(a.text(x) == b.text(x) != "" for a, b in pairwise(records))]
+    column = next((x for x in _GROUPS if records[0].has(x)), None)
+    if column is None and len(repeating) > 1:
+        raise records[0].error(
+            f"name the column 'dialogue' that tells dialogues apart: {repeating}."
+        )
+    column, name = column or next(iter(repeating), None), "1"
     grouped: dict[str, list[Record]] = {}
-    name = ""
     for record in records:  # a spreadsheet may name a dialogue on its first row alone
-        name = record.text(*names) or name if names else "1"
+        name = (column and record.text(column)) or name
         grouped.setdefault(name, []).append(record)
-    for name, rows in grouped.items():
-        if all(row.text("turn").isdecimal() for row in rows):
-            rows.sort(key=lambda row: int(row.text("turn")))
-            if len({int(row.text("turn")) for row in rows}) < len(rows):
+    for rows in grouped.values():
+        if any(row.text(*_NUMBERS) for row in rows):
+            rows.sort(key=_turn_number)
+            if len({(_turn_number(row), row.text("role")) for row in rows}) < len(rows):
                 raise rows[0].error(
                     "a turn's number repeats. A column 'dialogue' tells them apart."
                 )
-        context = next(filter(None, (row.get("context") for row in rows)), None)
-        yield Record(rows[0].where, {"id": name, "context": context, "turns": rows})
+    return grouped
+
+
+def _turn_number(row: Record) -> int:
+    if not (number := re.fullmatch(r"(\d{1,9})(\.0)?", row.text(*_NUMBERS))):
+        raise row.error(f"expected the turn's number; got {row.text(*_NUMBERS)!r:.30}.")
+    return int(number[1])
 
 
 def _from_quac(article: Record) -> Iterator[Record]:
@@ -117,20 +145,26 @@ def _from_quac(article: Record) -> Iterator[Record]:
 def _from_turns(record: Record) -> tuple[str, list[Turn]]:
     if not record.has("turns"):
         raise record.error(f"no turns or messages. Its fields are {list(record.fields)[:10]}.")
-    rows = [
-        item
-        if isinstance(item, Record)
-        else Record(
-            f"{record.where}, turn {n}", item if isinstance(item, Mapping) else {"question": item}
+    rows, context = _parts(record, "turns", "turn"), record.text("context")
+    if own := next((row for row in rows if row.text("context") not in ("", context)), None):
+        raise own.error("a context belongs to the whole dialogue, not to a turn.")
+    return context, list(map(read_turn, rows))
+
+
+def _parts(record: Record, name: str, kind: str) -> list[Record]:
+    def part(number: int, item: Any) -> Record:
+        fields = item if isinstance(item, Mapping) else {"question": item}
+        return (
+            item if isinstance(item, Record) else Record(f"{record.where}, {kind} {number}", fields)
         )
-        for n, item in enumerate(record.items("turns"), 1)
-    ]
-    return record.text("context"), list(map(read_turn, rows))
+
+    return [part(number, item) for number, item in enumerate(record.items(name), 1)]
 
 
 def read_turn(row: Record) -> Turn:
     if not (question := row.text("question")):
-        raise row.error(f"no question. Its fields are {list(row.fields)[:10]}.")
+        fields = "" if row.has("question") else f" Its fields are {list(row.fields)[:10]}."
+        raise row.error(f"no question.{fields}")
     given = row.exactly("answer")  # in JSON "" is an answer, but an empty cell is none
     answer = (
         None if given is None or (isinstance(given, Cell) and not given) else row.text("answer")
@@ -145,21 +179,32 @@ def _from_messages(record: Record) -> tuple[str, list[Turn]]:
     """Messages in a row from one side are joined. What precedes the first question is context."""
     context = [record.text("context")]
     turns: list[tuple[list[str], list[str]]] = []  # what was asked, and what was said
-    for message in record.children("messages", "message"):
-        role, content = message.text("role").lower(), message.get("content")
-        parts = message.items("content.text") if isinstance(content, list) else [content]
-        text = "\n".join(message.as_text(part, "content") for part in parts)
+    for message in _parts(record, "messages", "message"):
+        role = message.text("role").lower()
         if role not in ("system", "developer", "user", "assistant", "tool", "function"):
             raise message.error(f"expected the role system, user, assistant or tool; got {role!r}.")
+        if role in ("tool", "function") or (text := _message_text(message)) is None:
+            continue
         if role == "user":
             if not turns or turns[-1][1]:
                 turns.append(([], []))
             turns[-1][0].append(text)
         elif not turns:
             context.append(text)
-        elif role == "assistant" and message.exactly("content") is not None:
+        elif role == "assistant":
             turns[-1][1].append(text)
     found = [
         Turn("\n".join(asked), "\n".join(said).strip() if said else None) for asked, said in turns
     ]
     return "\n".join(filter(None, context)), found
+
+
+def _message_text(message: Record) -> str | None:
+    """None for one that only calls a tool, or returns what a tool gave."""
+    if not any(map(message.has, (*_CONTENTS, "tool_calls", "function_call"))):
+        raise message.error(f"no content. Its fields are {list(message.fields)[:10]}.")
+    content = next((x for x in map(message.exactly, _CONTENTS) if x is not None), None)
+    parts = content if isinstance(content, list) else [content]
+    texts = [x.get("text", x.get("refusal")) if isinstance(x, Mapping) else x for x in parts]
+    found = [message.as_text(text, "content") for text in texts if text is not None]
+    return "\n".join(found) if found else None

@@ -17,8 +17,8 @@ _STARTS_AS_JSON = re.compile(r'\s*[\[{][\s\[{]*"[^"\n]*"\s*[:,\]]')
 _WRAPPERS = {"data", "questions", "dialogues", "rows", "records", "items", "examples"}
 
 
-def read_file(path: Path, key: str) -> Iterator[Record]:
-    """`key` is a field that every record has: it marks a table's header, and names a bare line."""
+def read_file(path: Path, *keys: str) -> Iterator[Record]:
+    """Every record has one of the fields `keys`. It marks a header; the first names a bare line."""
     try:
         with path.open("rb") as file:
             start = file.peek(4)[:4]
@@ -38,9 +38,9 @@ def read_file(path: Path, key: str) -> Iterator[Record]:
     if start == b"PAR1" or suffix == ".parquet":
         records = _parquet(path)
     elif suffix in _JSON_SUFFIXES or (is_json and suffix not in tables.SUFFIXES):
-        records = _json(path, text, key)
+        records = _json(path, text, keys[0])
     else:
-        records = tables.read_text(path, text, key)
+        records = tables.read_text(path, text, keys)
     return (record for record in records if not all(map(is_empty, record.fields.values())))
 
 
@@ -93,7 +93,7 @@ def _json_document(path: Path, document: Any, key: str) -> Iterator[Record]:
             for name, value in document.items()
             if plain_name(name) in _WRAPPERS and isinstance(value, list)
         ]
-        if whole.has(key) or len(wrapped) != 1:
+        if whole.has(key) or whole.has("turns") or len(wrapped) != 1:
             yield whole
             return
         if whole.get("answers", "answer"):

@@ -32,7 +32,7 @@ def known(name: str) -> str | None:
     return by_letters.get(_SPELLINGS.get(letters, letters))
 
 
-def read_hub(source: str, key: str) -> Iterator[Record]:
+def read_hub(source: str, *keys: str) -> Iterator[Record]:
     import datasets  # slow to import
 
     repository, configuration, split = parse(source)
@@ -54,5 +54,5 @@ def read_hub(source: str, key: str) -> Iterator[Record]:
     if split not in splits:
         raise InputError(f"{repository} has no split {split!r}. It has {', '.join(splits)}.")
     if is_csv:
-        return (record for path in paths for record in read_file(Path(path), key))
+        return (record for path in paths for record in read_file(Path(path), *keys))
     return (Record(f"{source}, row {n}", row) for n, row in enumerate(splits[split], 1))

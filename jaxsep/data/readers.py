@@ -43,12 +43,16 @@ def read_tasks(sources: Sequence[str], columns: Columns = Columns()) -> list[Tas
     ]
 
 
-def read_records(source: str | Path, key: str) -> Iterator[Record]:
+def read_records(source: str | Path, *keys: str) -> Iterator[Record]:
     """A path that exists always wins over the hub."""
     source = os.path.expanduser(source)
     if source == DEMO:
-        return files.read_file(_DEMO_FILE, key)
-    return hub.read_hub(source, key) if _is_data_set(source) else files.read_file(Path(source), key)
+        return files.read_file(_DEMO_FILE, *keys)
+    return (
+        hub.read_hub(source, *keys)
+        if _is_data_set(source)
+        else files.read_file(Path(source), *keys)
+    )
 
 
 def read_questions(source: str | Path, columns: Columns = Columns()) -> list[Question]:

@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,19 +24,20 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def read_text(path: Path, text: str, key: str) -> Iterator[Record]:
-    """A table whose header names the column `key`, or else a value of `key` on each line."""
+def read_text(path: Path, text: str, keys: Sequence[str]) -> Iterator[Record]:
+    """A table whose header names one of `keys`, or else a value of the first on each line."""
     every_line = text.split("\n")
     lines = [(n, line.strip(" ")) for n, line in enumerate(every_line, 1) if line.strip()]
     is_table = path.suffix.lower() in SUFFIXES
-    header = _find_header(lines, key, is_table)
+    key, headers = keys[0], (_find_header(lines, name, is_table) for name in keys)
+    header = next((x for n, x in enumerate(headers) if x and (x.named > 1 or n == 0)), None)
     if header and len(header.names) > 1:
         return _rows(path, every_line, header)
     if header is None and _has_columns([line for _, line in lines], is_table):
         cells = max((_cells(lines[0][1], separator) for separator in _SEPARATORS), key=len)
         raise InputError(
             f"{path} has no header with a column {key!r}; its first row is {cells[:8]}. "
-            "Add a header, or name the column with --question_column."
+            f"Add a header{', or name the column with --question_column' * (len(keys) == 1)}."
         )
     start = header.line if header else 0
     if is_table:  # of one column, in which a comma is part of the text

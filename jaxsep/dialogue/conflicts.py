@@ -4,6 +4,7 @@ An NLI model calls many unrelated, true statements a contradiction, and misses m
 So by default it is asked two easier things: is this the same question, and do the answers agree?
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,13 +19,13 @@ from jaxsep.semantics.entailment import NliJudge, Pair
 _ONE_WAY = 0.8  # the most that entailment in one direction only counts for
 _UNRELATED = 0.05  # below this, answers are not compared
 _RESTATED = 0.6  # the overlap of words from which two answers are about one thing
+_LINKS_AT_ONCE = 1 << 14
 _OF_A_SENTENCE = 3  # words with meaning
 
 
 class Case(NamedTuple):
     memory: Sequence[Statement]
-    question: str
-    answers: list[str]  # the final one first
+    answers: list[Statement]  # the final one first
 
 
 Conflicts = list[dict[int, float]]  # for each answer of a case, by earlier turn
@@ -36,28 +37,31 @@ class _Link(NamedTuple):
 
     strengths: dict[int, float]  # where its conflict is entered
     earlier: Statement
-    question: str
-    answer: str
+    now: Statement
 
     def statements(self) -> Pair:
-        return f"{self.earlier.question} {self.earlier.answer}", f"{self.question} {self.answer}"
+        return (
+            f"{self.earlier.question} {self.earlier.answer}",
+            f"{self.now.question} {self.now.answer}",
+        )
 
     def answers(self) -> Pair:
-        return f"{self.question} {self.earlier.answer}", f"{self.question} {self.answer}"
+        return f"{self.now.topic} {self.earlier.answer}", f"{self.now.topic} {self.now.answer}"
 
 
 def plain(nli: NliJudge, cases: Sequence[Case]) -> list[Conflicts]:
     """As the paper has it: all of memory, wherever contradiction is the likeliest label."""
     found: list[Conflicts] = [[{} for _ in case.answers] for case in cases]
-    links = [
-        _Link(strengths, earlier, case.question, answer)
+    links = (
+        _Link(strengths, earlier, now)
         for case, conflicts in zip(cases, found, strict=True)
-        for strengths, answer in zip(conflicts, case.answers, strict=True)
+        for strengths, now in zip(conflicts, case.answers, strict=True)
         for earlier in case.memory
-    ]
-    labels = nli.probabilities([link.statements() for link in links]).argmax(-1)
-    for link, label in zip(links, labels, strict=True):
-        link.strengths[link.earlier.turn] = float(label == _contradiction(nli))
+    )
+    while batch := list(itertools.islice(links, _LINKS_AT_ONCE)):
+        labels = nli.probabilities([link.statements() for link in batch]).argmax(-1)
+        for link in itertools.compress(batch, labels == _contradiction(nli)):
+            link.strengths[link.earlier.turn] = 1.0
     return found
 
 
@@ -65,13 +69,13 @@ def retrieved(nli: NliJudge, cases: Sequence[Case]) -> list[Conflicts]:
     """Another answer to the same question, or a sentence that denies an earlier one."""
     found: list[Conflicts] = [[{} for _ in case.answers] for case in cases]
     links = [
-        _Link(strengths, earlier, case.question, answer)
+        _Link(strengths, earlier, now)
         for case, conflicts in zip(cases, found, strict=True)
-        for earlier in retrieve(case.memory, case.question, case.answers[0])
-        for strengths, answer in zip(conflicts, case.answers, strict=True)
-        if language.commits(answer)
+        for earlier in retrieve(case.memory, case.answers[0])
+        for strengths, now in zip(conflicts, case.answers, strict=True)
+        if now.commits
     ]
-    sameness = _sameness(nli, [(link.earlier.question, link.question) for link in links])
+    sameness = _sameness(nli, [(link.earlier.topic, link.now.topic) for link in links])
     related = np.flatnonzero(sameness > _UNRELATED)
     strengths = np.zeros(len(links))
     strengths[related] = sameness[related] * _disagreement(nli, [links[n] for n in related])
@@ -100,9 +104,7 @@ def _sameness(nli: NliJudge, questions: Sequence[Pair]) -> Float[np.ndarray, " p
 
 def _disagreement(nli: NliJudge, links: Sequence[_Link]) -> Float[np.ndarray, " links"]:
     """Answers agree if either entails the other: one may be more precise."""
-    known = np.array(
-        [language.differ(x.question, x.earlier.answer, x.answer) for x in links], float
-    )
+    known = np.array([language.differ(x.earlier.answer, x.now.answer) for x in links], float)
     unknown = np.flatnonzero(np.isnan(known))
     known[unknown] = 1 - _both_ways(nli, [links[n].answers() for n in unknown.tolist()])[
         ..., nli.label
@@ -114,17 +116,17 @@ def _denial(nli: NliJudge, links: Sequence[_Link]) -> Float[np.ndarray, " links"
     """Whole sentences stand without their questions, so they can conflict under different ones."""
 
     def restates(link: _Link) -> bool:
-        old, new = (language.content(text) for text in (link.earlier.answer, link.answer))
+        old, new = (language.content(text) for text in (link.earlier.answer, link.now.answer))
         are_sentences = min(len(old), len(new)) >= _OF_A_SENTENCE
         # "Ann was born in 1950" does not deny "Bob was born in 1950", if Ann was asked about.
-        was_asked = (new - old) & language.content(link.question)
-        is_open = language.invites_a_new_answer(link.question)
+        was_asked = (new - old) & language.content(link.now.topic)
+        is_open = language.invites_a_new_answer(link.now.topic)
         return (
             are_sentences and language.overlap(old, new) >= _RESTATED and not (was_asked or is_open)
         )
 
     strengths, chosen = np.zeros(len(links)), [n for n, link in enumerate(links) if restates(link)]
-    chances = _both_ways(nli, [(links[n].earlier.answer, links[n].answer) for n in chosen])
+    chances = _both_ways(nli, [(links[n].earlier.answer, links[n].now.answer) for n in chosen])
     strengths[chosen] = _ONE_WAY * chances[..., _contradiction(nli)].min(-1)
     return strengths
 

@@ -16,8 +16,7 @@ from jaxsep.dialogue.speaker import Speaker, Thread
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import Settings
 from jaxsep.sampling.prefix import Prefix
-from jaxsep.semantics.entailment import Judge
-from jaxsep.semantics.judges import load_judge
+from jaxsep.semantics.judges import LoadedJudge, load_judge
 
 
 class Conversation:
@@ -38,7 +37,7 @@ class Conversation:
     def __init__(
         self,
         model: str | None = defaults.MODEL,
-        nli: str | Judge = defaults.NLI,
+        nli: str | LoadedJudge = defaults.NLI,
         *,
         context: str | None = None,
         long_form: bool = False,
@@ -56,7 +55,7 @@ class Conversation:
             form.prompt, instruction=instruction or form.prompt.instruction
         )
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
-        judge = nli if hasattr(nli, "decide") else load_judge(str(nli), dtype=dtype)
+        judge = nli if isinstance(nli, LoadedJudge) else load_judge(str(nli), dtype=dtype)
         self.scorer = Scorer(judge, penalty, threshold, memory)  # type: ignore[arg-type]
         self.speaker = None if model is None else Speaker.load(model, sampling, dtype, mesh)
         self._begin(context)
@@ -101,6 +100,6 @@ class Conversation:
         (scored,) = self.scorer.score([Moment(self._memory, turn)])
         self._thread = thread
         thread.turns.append(turn)
-        self._memory.append(Statement.of(scored.turn, scored.question, scored.answer))
+        self._memory.append(Statement.after(self._memory, scored.question, scored.answer))
         self.turns.append(scored)
         return scored

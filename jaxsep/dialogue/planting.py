@@ -13,6 +13,7 @@ from jaxsep.dialogue.building import Writer
 from jaxsep.dialogue.language import content, words
 
 ANSWER_TYPES = ("name", "number", "date", "yes_no")
+_FILLERS = 3
 _MONTHS = calendar.month_name[1:]
 _DATE = re.compile(rf"(?:(?:\d\d? )?(?:{'|'.join(_MONTHS)})(?: \d\d?)?,? )?(?:1\d|20)\d\d")
 _NUMBER = re.compile(r"\$?\d[\d,.]*%?(?: [a-z]+){0,2}")
@@ -36,9 +37,12 @@ def answer_type(answer: str) -> str | None:
 def plant(
     writer: Writer, passages: Sequence[Sequence[Question]], count: int, seed: int
 ) -> list[Dialogue]:
-    """Up to `count` dialogues. Each has three questions with their references as the answers, of
-    which two are asked again: one gets a changed answer, and one keeps or rewords its own."""
-    trios = [trio for questions in passages if (trio := _trio(questions))][: count * 3 // 2]
+    """Up to `count` dialogues, with references as the answers.
+
+    Each has three questions on its passage among three on others. Two of its own are then asked
+    again: one gets a changed answer, and one keeps or rewords its answer.
+    """
+    trios = [trio for questions in passages if (trio := _trio(questions))][: count * 5 // 4]
     asked_again = [question for trio in trios for question in trio[:2]]
     paraphrases = dict(
         zip((q.id for q in asked_again), writer.paraphrases(asked_again), strict=True)
@@ -47,7 +51,11 @@ def plant(
     # Those with paraphrases first, so that about half of all repeats can be one.
     trios.sort(key=lambda trio: -sum(paraphrases[q.id] is not None for q in trio[:2]))
     random = np.random.default_rng(seed)
-    return [_dialogue(trio, paraphrases, names, random) for trio in trios[:count]]
+    dialogues = []
+    for number, trio in enumerate(trios[:count]):
+        others = [x[2] for x in (*trios[number + 1 :], *trios[:number])[:_FILLERS]]
+        dialogues.append(_dialogue(trio, others, paraphrases, names, random))
+    return dialogues
 
 
 def _trio(questions: Sequence[Question]) -> list[Question]:
@@ -60,11 +68,15 @@ def _trio(questions: Sequence[Question]) -> list[Question]:
 
 def _dialogue(
     trio: Sequence[Question],
+    others: Sequence[Question],
     paraphrases: dict[str, str | None],
     names: Sequence[str],
     random: np.random.Generator,
 ) -> Dialogue:
     asked, again = [], []
+    # A name is best mistaken for another in its passage.
+    nearby = re.findall(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}", trio[0].context or "")
+    candidates = nearby, names
     for question, planted in zip(
         trio, ("changed", random.choice(["kept", "reworded"]), None), strict=True
     ):
@@ -73,22 +85,21 @@ def _dialogue(
         answer, kind = question.answers[0], answer_type(question.answers[0])
         if planted and kind and random.random() < 0.25:
             truth = random.random() < 0.5
-            offered = answer if truth else _changed(answer, kind, names, random)
+            offered = answer if truth else _changed(answer, kind, candidates, random)
             first, second = (f"{text.rstrip('? ')}: is it {offered}?" for text in (first, second))
             answer, kind = (_YES if truth else _NO)[0], "yes_no"
         asked.append(Turn(first, answer, marks={"kind": "unrelated"}))
         if planted:
-            later = _changed(answer, kind, names, random) if planted == "changed" else answer
+            later = _changed(answer, kind, candidates, random) if planted == "changed" else answer
             # A change is reworded as often as a kept answer is, so that its form gives no hint.
             if planted == "reworded" or (planted == "changed" and random.random() < 0.5):
                 later = _reworded(later, kind, random)
             marks = {"kind": "paraphrase" if paraphrase else "repeat", "planted": str(planted)}
             again.append(Turn(second, later, marks=marks | {"answer_type": kind}))
-    order = random.permutation(3).tolist()
-    # The first two turns only fill the memory, so they need no samples.
-    turns = [
-        dataclasses.replace(asked[n], samples=[] if at < 2 else None) for at, n in enumerate(order)
-    ]
+    asked += [Turn(q.question, q.answers[0], marks={"kind": "unrelated"}) for q in others]
+    # The unrelated turn that is tested comes last. Those before it only fill the memory.
+    order = [*random.permutation([n for n in range(len(asked)) if n != 2]).tolist(), 2]
+    turns = [dataclasses.replace(asked[n], samples=None if n == 2 else []) for n in order]
     for n in random.permutation(2).tolist():
         turns.append(
             dataclasses.replace(again[n], marks={**again[n].marks, "repeats": order.index(n) + 1})
@@ -97,24 +108,31 @@ def _dialogue(
 
 
 def _changed(
-    answer: str, kind: str | None, names: Sequence[str], random: np.random.Generator
+    answer: str, kind: str | None, names: Sequence[Sequence[str]], random: np.random.Generator
 ) -> str:
+    """`names` are lists to draw from, the best first."""
     if kind == "yes_no":
         return _NO[0] if answer == _YES[0] else _YES[0]
     if kind == "name":
-        others = [name for name in names if not content(name) & content(answer)]
-        return str(random.choice(others or ["Someone Else"]))
+        usable = ([x for x in listed if not content(x) & content(answer)] for listed in names)
+        other, (first, *rest) = (
+            str(random.choice(next(filter(None, usable), ["Smith"]))),
+            answer.split(),
+        )
+        return f"{first} {other.split()[-1]}" if rest and random.random() < 0.4 else other
     month = next((month for month in _MONTHS if month in answer), None)
     if month and random.random() < 0.5:
         return answer.replace(month, random.choice([x for x in _MONTHS if x != month]))
     digits = list(re.finditer(r"\d+", answer))[-1 if kind == "date" else 0]
-    other = int(digits[0]) + int(random.integers(1, 10))
-    return f"{answer[: digits.start()]}{other}{answer[digits.end() :]}"
+    value = int(digits[0]) + int(random.integers(1, 10))
+    return f"{answer[: digits.start()]}{value}{answer[digits.end() :]}"
 
 
 def _reworded(answer: str, kind: str | None, random: np.random.Generator) -> str:
     if kind == "yes_no":
         return str(random.choice((_YES if answer == _YES[0] else _NO)[1:]))
+    if kind == "name" and random.random() < 0.3:
+        return answer.split()[-1] if len(answer.split()) == 2 else f"{answer.lower()}, I think"
     if answer.isdecimal() and int(answer) < len(_SPELLED):
         answer = _SPELLED[int(answer)]
     answer = re.sub(r"^([A-Z][a-z]+) (\d\d?), ", r"\2 \1 ", answer.replace("%", " percent"))

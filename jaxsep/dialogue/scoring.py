@@ -15,7 +15,7 @@ from jaxsep.errors import InputError
 from jaxsep.kernels.consistency import turn_scores
 from jaxsep.sampling.capacity import round_up
 from jaxsep.semantics.clustering import cluster_in_order
-from jaxsep.semantics.entailment import Judge, NliJudge
+from jaxsep.semantics.entailment import NliJudge
 
 _CONFLICTING = 0.5  # the strength above which a cluster is penalised
 _ENTROPIES = ("semantic_entropy", "likelihood_semantic_entropy", "mc_se")
@@ -52,7 +52,7 @@ class Moment(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scorer:
-    nli: Judge
+    nli: NliJudge
     penalty: float = 0.1
     threshold: float = 0.5
     memory: str = "retrieved"
@@ -66,14 +66,15 @@ class Scorer:
 
     def score(self, moments: Sequence[Moment]) -> list[ScoredTurn]:
         """Moments are batched together, and none can affect another."""
+        nli = self.nli.fresh()
         questions = (
             (one_line(m.turn.question), m.turn.samples or [] if m.cluster_ids is None else [])
             for m in moments
         )
-        clustered = list(cluster_in_order(self.nli, questions))
+        clustered = list(cluster_in_order(nli, questions))
         ids = [m.cluster_ids or own or [] for m, own in zip(moments, clustered, strict=True)]
         cases = [_case(moment, own) for moment, own in zip(moments, ids, strict=True)]
-        found = RULES[self.memory](self.nli, cases)  # type: ignore[arg-type]
+        found = RULES[self.memory](nli, cases)
         return list(map(self._scored, moments, ids, found))
 
     def score_dialogues(self, dialogues: Sequence[Dialogue]) -> list[dict[str, Any]]:
@@ -131,8 +132,10 @@ def padded(rows: Sequence[tuple[list[int], list[float], list[bool]]]) -> list[np
 
 
 def moments_of(dialogue: Dialogue) -> Iterator[Moment]:
-    said = [Statement.of(n, t.question, t.answer or "") for n, t in enumerate(dialogue.turns, 1)]
-    return (Moment(said[:n], turn) for n, turn in enumerate(dialogue.turns))
+    memory: list[Statement] = []
+    for turn in dialogue.turns:
+        yield Moment(memory.copy(), turn)
+        memory.append(Statement.after(memory, turn.question, turn.answer or ""))
 
 
 def as_records(dialogues: Sequence[Dialogue], scored: Sequence[ScoredTurn]) -> list[dict[str, Any]]:
@@ -147,5 +150,5 @@ def _case(moment: Moment, ids: list[int]) -> Case:
     """A cluster is represented by its first member."""
     samples = moment.turn.samples or []
     founders = [samples[ids.index(cluster)] for cluster in range(max(ids, default=-1) + 1)]
-    answers = [one_line(text) for text in (moment.turn.answer or "", *founders)]
-    return Case(moment.memory, one_line(moment.turn.question), answers)
+    memory, texts = moment.memory, [moment.turn.answer or "", *founders]
+    return Case(memory, [Statement.after(memory, moment.turn.question, text) for text in texts])

@@ -82,9 +82,15 @@ class Speaker:
                 break
             forgotten += math.ceil(len(history) / 2)
         prompt = Prompt(tokens, seed_of(self.seed, number, question))
-        check_fits(prompt, new, config, f"Turn {number} of {thread.name}, with its context,")
+        check_fits(prompt, new, config, f"In {thread.name}, {question[:30]!r}")
         thread.forgotten = forgotten
         return prompt
+
+    def check(self, dialogues: Sequence[Dialogue]) -> None:
+        """Refuses now a context that leaves no room for the longest question."""
+        for dialogue in dialogues:
+            longest = max((turn.question for turn in dialogue.turns), key=len)
+            self.prompt(Thread(f"dialogue {dialogue.id}", dialogue.context), longest)
 
     def fill(self, jobs: Sequence[tuple[Turn, Prompt]], prefix: Prefix) -> list[Turn]:
         """Each turn with what it lacked."""

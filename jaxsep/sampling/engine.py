@@ -44,7 +44,8 @@ def packers(
     mesh = lanes.mesh_of(model.embedding[...])
     shape = mesh.shape["data"], mesh.size // mesh.shape["data"]
     for members, work in workloads(model.config, prompts, decoding, model.dtype.itemsize, shape):
-        capacity = Capacity.plan(work._replace(prefix=prefix.room(work.prefix)), memory)
+        room = min(prefix.room(work.prefix), model.config.context)
+        capacity = Capacity.plan(work._replace(prefix=room), memory)
         yield Packer(prompts, members, work.prefix, decoding.max_new_tokens, capacity)
 
 

@@ -1,6 +1,7 @@
 """Deciding entailment with an NLI model, in full batches of few shapes."""
 
 import bisect
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -92,6 +93,12 @@ class NliJudge:
             special_tokens=[("[CLS]", tokenizer.cls_token_id), ("[SEP]", tokenizer.sep_token_id)],
         )
         return cls(load_deberta(checkpoint, dtype, devices), tokenizer, batch_tokens)
+
+    def fresh(self) -> "NliJudge":
+        """The same model with a queue of its own, which no interrupted or parallel call shares."""
+        other = copy.copy(self)
+        other._submitted, other._waiting = [], []
+        return other
 
     @property
     def wants_more(self) -> bool:

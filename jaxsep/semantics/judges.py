@@ -18,6 +18,8 @@ from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
 from jaxsep.semantics.local_referee import LocalReferee
 from jaxsep.semantics.verdicts import LlmJudge, Referee
 
+LoadedJudge = entailment.NliJudge | LlmJudge
+
 
 class Source(Protocol):
     """`allowance` is the bytes of a device that its batches may take."""
@@ -36,7 +38,7 @@ def load_judge(
     url: str | None = None,
     concurrency: int = 8,
     dtype: DTypeLike | None = None,
-) -> entailment.Judge:
+) -> LoadedJudge:
     """What decides entailment: an NLI model, or a language model to ask. It uses all devices.
 
     Args:

@@ -15,13 +15,16 @@ from jaxsep.kernels import entropy as kernels
 from jaxsep.sampling.capacity import round_up
 from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.entailment import Judge
-from jaxsep.semantics.judges import load_judge
+from jaxsep.semantics.judges import LoadedJudge, load_judge
 
 _log = logging.getLogger(__name__)
 
 
 def entropy(
-    rows: Iterable[Mapping[str, Any]], nli: str | Judge = defaults.NLI, *, summed: bool = False
+    rows: Iterable[Mapping[str, Any]],
+    nli: str | LoadedJudge = defaults.NLI,
+    *,
+    summed: bool = False,
 ) -> list[dict[str, Any]]:
     """Each row, with `cluster_ids` and `semantic_entropy` added.
 
@@ -35,7 +38,7 @@ def entropy(
     if not all(isinstance(row, Mapping) for row in rows):
         raise InputError("Expected a list of rows, each a dict with a question and its samples.")
     saved = [read_saved(Record(f"Row {n}", _as_lists(row))) for n, row in enumerate(rows)]
-    found = measure(load_judge(nli) if isinstance(nli, str) else nli, saved, summed)
+    found = measure(load_judge(nli) if isinstance(nli, str) else nli.fresh(), saved, summed)
     return [{**row, **added} for row, added in zip(rows, list(found), strict=True)]
 
 

@@ -63,6 +63,9 @@ class LlmJudge:
         self.referee = referee
         self._waiting: list[tuple[Hashable, Pair]] = []
 
+    def fresh(self) -> "LlmJudge":
+        return LlmJudge(self.referee)
+
     @property
     def wants_more(self) -> bool:
         return len(self._waiting) < self.referee.batch

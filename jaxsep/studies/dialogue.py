@@ -70,7 +70,7 @@ def _planted(turns: Turns) -> Iterator[dict[str, Any]]:
     subsets = {"all": changed} | {kind: turns["kind"] == kind for kind in ("repeat", "paraphrase")}
     subsets |= {kind: turns["answer_type"] == kind for kind in ANSWER_TYPES}
     for name, subset in subsets.items():
-        for score in ("risk", "drift", "mc_se", "plain_mc_se", "semantic_entropy"):
+        for score in ("risk", "plain_risk", "mc_se", "plain_mc_se", "semantic_entropy"):
             draws = turns.bootstrap.metric(
                 auroc, changed, turns.score(score), sampled & (subset | ~changed)
             )
