@@ -13,6 +13,7 @@ from absl import flags
 from experiments.benchmarks import footprint, shapes
 from experiments.benchmarks.processes import measure
 from jaxsep.cli import run
+from jaxsep.defaults import MODEL, NLI
 from jaxsep.models import memory
 from jaxsep.models.decoder import Decoder
 
@@ -81,11 +82,12 @@ def test_the_accelerator_benchmark_runs_at_toy_size():
     assert ours == pytest.approx([65, 33], rel=0.25)  # as many tokens and pairs as real data has
 
 
-@pytest.mark.parametrize("page", ["python.md", "devices.md"])
-def test_the_python_in_the_docs_runs(page, llama, finished, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "devices.md", "dialogue.md"])
+def test_the_python_in_the_docs_runs(page, llama, nli, finished, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     shutil.copytree(finished, tmp_path / "runs/demo")
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(blocks).replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(llama)), names)
-    assert names["samples"].tokens.shape[-2] == 10
+    exec("\n".join(blocks).replace(MODEL, str(llama)).replace(NLI, str(nli)), names)
+    samples = names["chat"].turns[0].samples if "chat" in names else names["samples"].lengths.T
+    assert len(samples) == 10
