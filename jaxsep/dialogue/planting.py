@@ -54,8 +54,18 @@ def plant(
     dialogues = []
     for number, trio in enumerate(trios[:count]):
         others = [x[2] for x in (*trios[number + 1 :], *trios[:number])[:_FILLERS]]
-        dialogues.append(_dialogue(trio, others, paraphrases, names, random))
+        dialogues.append(_tested(_dialogue(trio, others, paraphrases, names, random), number))
     return dialogues
+
+
+def _tested(dialogue: Dialogue, number: int) -> Dialogue:
+    """Samples cost most, so one turn gets them: the change, or in turn a control of each sort."""
+    last = dialogue.turns[-3:]
+    changed = next(turn for turn in last if turn.marks.get("planted") == "changed")
+    unrelated, unchanged = (turn for turn in last if turn is not changed)
+    tested = (changed, unchanged, changed, unchanged, changed, unrelated)[number % 6]
+    turns = [dataclasses.replace(x, samples=None if x is tested else []) for x in dialogue.turns]
+    return dataclasses.replace(dialogue, turns=turns)
 
 
 def _trio(questions: Sequence[Question]) -> list[Question]:
@@ -97,9 +107,8 @@ def _dialogue(
             marks = {"kind": "paraphrase" if paraphrase else "repeat", "planted": str(planted)}
             again.append(Turn(second, later, marks=marks | {"answer_type": kind}))
     asked += [Turn(q.question, q.answers[0], marks={"kind": "unrelated"}) for q in others]
-    # The unrelated turn that is tested comes last. Those before it only fill the memory.
     order = [*random.permutation([n for n in range(len(asked)) if n != 2]).tolist(), 2]
-    turns = [dataclasses.replace(asked[n], samples=None if n == 2 else []) for n in order]
+    turns = [asked[n] for n in order]
     for n in random.permutation(2).tolist():
         turns.append(
             dataclasses.replace(again[n], marks={**again[n].marks, "repeats": order.index(n) + 1})

@@ -1,17 +1,19 @@
 """Causal grouped-query attention over whole prompts, which may follow a shared prefix."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsep.models.layers import product
 
 # Longer prompts attend a block of queries at a time, so that memory is linear in their length.
 QUERY_BLOCK = 512
 _UNSEEN = 2**30  # a position in the future of every token
+_HIDDEN = -1e30  # the score of what a token may not see
 
 
 class KeyValue(NamedTuple):
@@ -35,34 +37,103 @@ class Attention(Protocol):
         """The mixed values, and what to keep of the keys and values."""
 
 
+class _Partial(NamedTuple):
+    """A softmax over some of the keys, before it is normalised."""
+
+    peak: Float[Array, "*batch 1"]
+    total: Float[Array, "*batch 1"]
+    mixed: Float[Array, "*batch d"]
+
+    @classmethod
+    def of(cls, scores: Float[Array, "*batch K"], mix: Callable[[Array], Array]) -> "_Partial":
+        peak = scores.max(-1, keepdims=True, initial=_HIDDEN)
+        weights = jnp.exp(scores - peak)
+        return cls(peak, weights.sum(-1, keepdims=True), mix(weights))
+
+
 def attend_after_prefix(
-    queries: Float[Array, "B kv group d"],
-    positions: Int[Array, " B"],
+    queries: Float[Array, "R kv group d"],
+    positions: Int[Array, " R"],
     prefix: KeyValue,
     prefix_length: Int[Array, ""],
-    own: KeyValue,
-    own_positions: Int[Array, "#B T"],
+    pool: KeyValue,
+    entries: Int[Array, "R S"],
     window: int | None,
-) -> Float[Array, "B kv group d"]:
-    """One token a row attends to a prefix [P, kv, d] and to its row's own tokens [B, T, kv, d]."""
+) -> Float[Array, "R kv group d"]:
+    """One token a row attends to a prefix [P, kv, d], and then to its entries in a pool."""
+    before, after = (
+        _prefix_positions(prefix, prefix_length),
+        prefix_length + jnp.arange(entries.shape[1]),
+    )
+    on_prefix, on_own = (_is_seen(positions[:, None] - at[None], window) for at in (before, after))
+    scores = product("rhgd,phd->rhgp", queries, prefix.keys, jnp.float32)
+    first = _Partial.of(
+        jnp.where(on_prefix[:, None, None], scores, _HIDDEN),
+        lambda w: product("rhgp,phd->rhgd", w.astype(queries.dtype), prefix.values, jnp.float32),
+    )
+    second = jax.lax.platform_dependent(
+        queries, pool, entries, on_own, cpu=_row_by_row, default=_all_rows
+    )
+    peak = jnp.maximum(first.peak, second.peak)
+    a, b = jnp.exp(first.peak - peak), jnp.exp(second.peak - peak)
+    mixed = (a * first.mixed + b * second.mixed) / (a * first.total + b * second.total)
+    return mixed.astype(queries.dtype)
 
-    def visible(scores: Float[Array, "B kv group K"], at: Int[Array, "#B K"]) -> Array:
-        distance = (positions[:, None] - at)[:, None, None]
-        return jnp.where((distance >= 0) & (distance < (window or _UNSEEN)), scores, -1e30)
 
-    prefix_positions = jnp.arange(len(prefix.keys))[None]
-    prefix_positions = jnp.where(prefix_positions < prefix_length, prefix_positions, _UNSEEN)
-    scores = [
-        visible(product("bhgd,phd->bhgp", queries, prefix.keys, jnp.float32), prefix_positions),
-        visible(product("bhgd,bthd->bhgt", queries, own.keys, jnp.float32), own_positions),
-    ]
-    # One softmax over both parts, which are never joined in memory.
-    peak = jnp.maximum(*(part.max(-1, keepdims=True, initial=-1e30) for part in scores))
-    on_prefix, on_own = (jnp.exp(part - peak) for part in scores)
-    total = on_prefix.sum(-1, keepdims=True) + on_own.sum(-1, keepdims=True)
-    mixed = product("bhgp,phd->bhgd", on_prefix.astype(queries.dtype), prefix.values, jnp.float32)
-    mixed += product("bhgt,bthd->bhgd", on_own.astype(queries.dtype), own.values, jnp.float32)
-    return (mixed / total).astype(queries.dtype)
+def _all_rows(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:
+    scores = product("rhgd,rshd->rhgs", queries, pool.keys[entries], jnp.float32)
+    return _Partial.of(
+        jnp.where(seen[:, None, None], scores, _HIDDEN),
+        lambda w: product(
+            "rhgs,rshd->rhgd", w.astype(queries.dtype), pool.values[entries], jnp.float32
+        ),
+    )
+
+
+def _row_by_row(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:
+    """A CPU is many times as fast on one row's keys, which stay in its cache, as on all rows'."""
+
+    def attend(row: tuple[Array, Array, Array]) -> _Partial:
+        query, own, visible = row
+        keys, values = (x[own][:, :, None].astype(jnp.float32) for x in pool)
+        scores = (query[None].astype(jnp.float32) * keys).sum(-1, keepdims=True)
+        scores = jnp.where(visible[:, None, None, None], scores, _HIDDEN)
+        peak = scores.max(0)
+        weights = jnp.exp(scores - peak[None])
+        return _Partial(peak, weights.sum(0), (weights * values).sum(0))
+
+    return jax.lax.map(attend, (queries, entries, seen))
+
+
+def _prefix_positions(prefix: KeyValue, length: Int[Array, ""]) -> Int[Array, " P"]:
+    positions = jnp.arange(len(prefix.keys))
+    return jnp.where(positions < length, positions, _UNSEEN)
+
+
+def _is_seen(distances: Int[Array, "..."], window: int | None) -> Bool[Array, "..."]:
+    return (distances >= 0) & (distances < (window or _UNSEEN))
+
+
+def _attend(
+    queries: Float[Array, "B Q kv group d"], keys_and_values: KeyValue, seen: Bool[Array, "B Q K"]
+) -> Float[Array, "B Q kv group d"]:
+    """Heads come first and the mask is added: a CPU does that several times as fast."""
+
+    def one_head(rows: Array, keys: Array, values: Array, bias: Array) -> Float[Array, "group Q d"]:
+        scores = product("qd,kd->qk", jax.lax.collapse(rows, 0, 2), keys, jnp.float32)
+        scores = scores.reshape(len(rows), *bias.shape) + bias[None]
+        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+        flat = jax.lax.collapse(weights, 0, 2).astype(values.dtype)
+        mixed = product("qk,kd->qd", flat, values, jnp.float32).reshape(rows.shape)
+        return (mixed / weights.sum(-1, keepdims=True)).astype(rows.dtype)
+
+    every_head = jax.vmap(one_head, (0, 0, 0, None))
+    arguments = (
+        queries.transpose(0, 2, 3, 1, 4),
+        *(x.swapaxes(1, 2) for x in keys_and_values),
+        jnp.where(seen, jnp.float32(0), _HIDDEN),
+    )
+    return jax.vmap(every_head)(*arguments).transpose(0, 3, 1, 2, 4)
 
 
 @jax.tree_util.register_dataclass
@@ -84,12 +155,28 @@ class PromptAttention:
         """`cache` is the prefix, [P, kv, d]."""
         prefix = cache or KeyValue(new.keys[0, :0], new.values[0, :0])
 
-        def attend(token: tuple[Array, Array, Array]) -> Float[Array, "B kv group d"]:
-            query, position, segment = token
-            own_positions = jnp.where(segment[:, None] == self.segments, self.positions, _UNSEEN)
-            return attend_after_prefix(
-                query, position, prefix, self.prefix_length, new, own_positions, window
-            )
+        rows, length = self.positions.shape
+        joined = jax.tree.map(
+            lambda old, x: jnp.concatenate([jnp.broadcast_to(old, (rows, *old.shape)), x], axis=1),
+            prefix,
+            new,
+        )
+        before = _prefix_positions(prefix, self.prefix_length)[None, None]
 
-        by_token = (queries.swapaxes(0, 1), self.positions.T, self.segments.T)
-        return jax.lax.map(attend, by_token, batch_size=QUERY_BLOCK).swapaxes(0, 1), new
+        def attend(block: tuple[Array, Array, Array]) -> Float[Array, "B Q kv group d"]:
+            asking, positions, segments = block
+            is_own = segments[..., None] == self.segments[:, None]
+            own = jnp.where(is_own, self.positions[:, None], _UNSEEN)
+            seen = [_is_seen(positions[..., None] - at, window) for at in (before, own)]
+            return _attend(asking, joined, jnp.concatenate(seen, -1))
+
+        whole = queries, self.positions, self.segments
+        if length <= QUERY_BLOCK:
+            return attend(whole), new
+
+        def in_blocks(x: Array) -> Array:
+            padded = jnp.pad(x, [(0, 0), (0, -length % QUERY_BLOCK)] + [(0, 0)] * (x.ndim - 2))
+            return padded.reshape(rows, -1, QUERY_BLOCK, *x.shape[2:]).swapaxes(0, 1)
+
+        mixed = jax.lax.map(attend, jax.tree.map(in_blocks, whole)).swapaxes(0, 1)
+        return jax.lax.collapse(mixed, 1, 3)[:, :length], new

@@ -48,7 +48,8 @@ def study_sections(tables: Mapping[str, Records]) -> Iterator[Section]:
     yield Section(
         "planted",
         "Finding planted changes of answer",
-        "AUROC for changed answers, against kept answers, reworded answers and unrelated turns.",
+        "AUROC for changed answers, against kept answers, reworded answers and unrelated turns. "
+        "One turn of each dialogue has samples and is tested; drift is tested on all.",
         partial(charts.intervals, select(tables["planted"], changes="all"), "changes", "score"),
         pivot(tables["planted"], ["changes"], "score"),
     )

@@ -40,9 +40,7 @@ class StepAttention:
         window: int | None,
     ) -> tuple[Float[Array, "R kv group d"], KeyValue]:
         pool = jax.tree.map(lambda old, x: old.at[self.new_entries].set(x), cache.pool, new)
-        own = jax.tree.map(lambda x: x[self.entries], pool)
-        own_positions = self.prefix_length + jnp.arange(self.entries.shape[1])[None]
         mixed = attend_after_prefix(
-            queries, self.positions, cache.prefix, self.prefix_length, own, own_positions, window
+            queries, self.positions, cache.prefix, self.prefix_length, pool, self.entries, window
         )
         return mixed, pool

@@ -64,8 +64,9 @@ class Capacity:
         # A question keeps about three rows busy on average: its answers overlap and end early.
         slots = min(max(width // min(work.decoding.num_answers, 2), 1), round_up(work.prompts))
         prompt_tokens, prefix_tokens = round_up(work.longest, 32), round_up(work.prefix, 32)
-        if 128 < work.prefix <= prefix_tokens * 3 // 4:  # every token attends to all of it
-            prefix_tokens = prefix_tokens * 3 // 4
+        if work.prefix > 128:  # every token attends to all of it, so it is rounded more finely
+            step = max(prefix_tokens // 16, 64)
+            prefix_tokens = -(-work.prefix // step) * step
         pack_tokens = max(prompt_tokens, min(256, slots * prompt_tokens))
         pack_rows = max(2 * width // pack_tokens, 1)
         # Room for every row to be half-way to the token limit, and for one answer to reach it.

@@ -62,23 +62,24 @@ def study(generated: Turns, planted: Turns, real: Records) -> Tables:
 
 
 def _planted(turns: Turns) -> Iterator[dict[str, Any]]:
-    """On the turns that have samples, so that every score is tested on the same ones."""
-    changed, sampled = (
-        turns["planted"] == "changed",
-        np.array([bool(x["samples"]) for x in turns.records]),
-    )
+    """Scores are compared on the turns that have samples. Drift needs none, so it is also tested
+    on every turn after the first."""
+    changed = turns["planted"] == "changed"
+    sampled = np.array([bool(record["samples"]) for record in turns.records])
     subsets = {"all": changed} | {kind: turns["kind"] == kind for kind in ("repeat", "paraphrase")}
     subsets |= {kind: turns["answer_type"] == kind for kind in ANSWER_TYPES}
+    tested = dict.fromkeys(
+        ("risk", "plain_risk", "mc_se", "plain_mc_se", "semantic_entropy"), sampled
+    )
     for name, subset in subsets.items():
-        for score in ("risk", "plain_risk", "mc_se", "plain_mc_se", "semantic_entropy"):
-            draws = turns.bootstrap.metric(
-                auroc, changed, turns.score(score), sampled & (subset | ~changed)
-            )
+        for score, among in (tested | {"drift": turns["turn"] > 1}).items():
+            counted = among & (subset | ~changed)
+            found = estimate(turns.bootstrap.metric(auroc, changed, turns.score(score), counted))
             yield {
                 "changes": name,
                 "score": score,
-                "turns": int((subset & changed).sum()),
-                **estimate(draws),
+                "changed": int((counted & changed).sum()),
+                **found,
             }
 
 
