@@ -29,7 +29,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "real", None, "Real transcripts, such as QuAC's, to count flags on.", values
     )
     flags.DEFINE_string("model", MODEL, "The language model.", values)
-    flags.DEFINE_integer("generated", 120, "How many dialogues the model answers.", 2, None, values)
+    flags.DEFINE_integer("generated", 125, "How many dialogues the model answers.", 2, None, values)
     flags.DEFINE_integer("planted", 200, "How many get a planted change.", 2, None, values)
     flags.DEFINE_integer("max_words", 70, "In a passage.", 1, None, values)
     command.define_scoring(values)

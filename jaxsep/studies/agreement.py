@@ -29,10 +29,10 @@ def agreement(run: Run, judge: LlmJudge, nli: Judge, questions: int = 30) -> Tab
 
 
 def _on_real_pairs(rows: Sequence[Row], judge: LlmJudge, nli: Judge) -> Records:
-    """A question's samples are paired off, and each pair that differs is asked both ways."""
+    """A question's first four samples make two pairs. Each that differs is asked both ways."""
     owners, pairs = [], []
     for number, row in enumerate(rows):
-        for first, second in zip(row.samples[::2], row.samples[1::2], strict=False):
+        for first, second in zip(row.samples[:4:2], row.samples[1::2], strict=False):
             if first != second:
                 owners += [number, number]
                 pairs += [_pair(row, first, second), _pair(row, second, first)]
