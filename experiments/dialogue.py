@@ -84,9 +84,9 @@ class Stages:
 
 def main(values: flags.FlagValues) -> None:
     from jaxsep.dialogue import building, planting
+    from jaxsep.inert import as_csv
     from jaxsep.report import dialogues as page
     from jaxsep.report.sections import as_text
-    from jaxsep.spreadsheets import as_csv
     from jaxsep.studies.dialogue import study
 
     real = read_dialogues(values.real) if values.real else None

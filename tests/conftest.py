@@ -25,6 +25,13 @@ def compilation_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def compiled_code_is_freed():
+    """Each program takes hundreds of memory maps, and Linux gives a process 65,530."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """A chat completions API on this machine, with an empty cache of verdicts."""

@@ -259,7 +259,7 @@ def test_equal_entropies_are_refused(finished, tmp_path):
 @pytest.mark.parametrize(
     ("change", "sentence"),
     [
-        (lambda row: {"correct": None}, "None has a reference"),
+        (lambda row: {"correct": None, "answers": []}, "None has a reference"),
         (lambda row: {"correct": False}, "every answer wrong"),
         (lambda row: {"correct": None, "semantic_entropy": float(row.rank == 0)}, "for 1 question"),
     ],

@@ -14,10 +14,11 @@ from absl import flags
 import jaxsep
 from jaxsep.cli import label
 from jaxsep.cli.flags import define_dtype
-from jaxsep.cli.process import print_records, printable
+from jaxsep.cli.process import print_records
 from jaxsep.data.dialogues import Dialogue, read_dialogues
 from jaxsep.defaults import MODEL, NLI
 from jaxsep.errors import InputError
+from jaxsep.inert import printable
 
 if TYPE_CHECKING:
     from jaxsep.dialogue.conversation import Conversation

@@ -22,6 +22,7 @@ from jaxsep.cli import (
     train,
 )
 from jaxsep.errors import InputError
+from jaxsep.inert import printable
 
 _COMMANDS = {
     m.__name__.split(".")[-1]: m
@@ -83,5 +84,5 @@ def _command_help(name: str, command: Any, values: flags.FlagValues) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"jaxsep: {' '.join(process.printable(message).split())}", file=sys.stderr)
+    print(f"jaxsep: {' '.join(printable(message).split())}", file=sys.stderr)
     process.leave(status)

@@ -70,11 +70,6 @@ def _show_and_leave(*failure: Any) -> None:
     leave(1)
 
 
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
-    return "".join(c if c.isprintable() else " " for c in text)
-
-
 def _finite(value: Any) -> Any:
     """JSON has no NaN, which a user's own fields may hold."""
     if isinstance(value, dict):

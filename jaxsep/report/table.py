@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jaxsep.inert import printable
 from jaxsep.report.names import SAMPLING, shown
 
 Records = Sequence[dict[str, Any]]
@@ -76,7 +77,7 @@ def summary(results: dict[str, Any]) -> str:
 
 
 def aligned(table: Table) -> str:
-    table = [["".join(c if c.isprintable() else " " for c in text) for text in x] for x in table]
+    table = [list(map(printable, cells)) for cells in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
 

@@ -7,13 +7,13 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from jaxsep import hosts
+from jaxsep.inert import as_csv
 from jaxsep.kernels.metrics import auroc
 from jaxsep.probes.detector import Detector
 from jaxsep.runs.evaluate import METRICS, Bootstrap, estimate
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
 from jaxsep.runs.scores import baseline_scores
-from jaxsep.spreadsheets import as_csv
 
 _DETECTOR_POSITION = "slt"  # the paper's choice
 

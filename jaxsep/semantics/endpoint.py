@@ -109,13 +109,13 @@ class EndpointReferee:
     def _reply(self, prompt: str) -> str:
         import openai
 
-        options, messages = self._options, [{"role": "user", "content": prompt}]
+        options = self._options
         try:
             response = self._client.chat.completions.create(
                 model=self.endpoint.model,
-                messages=messages,
+                messages=[{"role": "user", "content": prompt}],
                 extra_headers=self._headers,
-                **options,  # type: ignore[arg-type]
+                **options,
             )
         except (openai.OpenAIError, ValueError) as error:
             status = getattr(error, "status_code", None)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from jaxsep import hosts
+from jaxsep.inert import as_csv
 from jaxsep.runs.folder import Run
-from jaxsep.spreadsheets import as_csv
 from jaxsep.studies import ablations, detection, in_distribution
 from jaxsep.studies.bench import Bench, Tables
 

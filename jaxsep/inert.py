@@ -1,9 +1,14 @@
-"""Records as CSV that is safe to open in a spreadsheet."""
+"""Text that stays text, in a terminal or a spreadsheet."""
 
 import csv
 import io
 from collections.abc import Sequence
 from typing import Any
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def as_csv(records: Sequence[dict[str, Any]]) -> str:
