@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxsep.detector.detector import Detector as Detector
     from jaxsep.dialogue.conversation import Conversation as Conversation
     from jaxsep.errors import InputError as InputError
     from jaxsep.kernels.binarize import best_split as best_split
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from jaxsep.kernels.metrics import auroc as auroc
     from jaxsep.kernels.metrics import prediction_rejection_ratio as prediction_rejection_ratio
     from jaxsep.models.decoder_loading import load_model as load_model
-    from jaxsep.probes.detector import Detector as Detector
     from jaxsep.probes.logistic import fit_logistic as fit_logistic
     from jaxsep.runs.folder import open_run as open_run
     from jaxsep.sampling.sample import sample as sample
@@ -27,7 +27,7 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that `import jaxsep` does not wait for JAX.
 _HOMES = {
     "Conversation": "dialogue.conversation",
-    "Detector": "probes.detector",
+    "Detector": "detector.detector",
     "InputError": "errors",
     "aurac": "kernels.metrics",
     "auroc": "kernels.metrics",

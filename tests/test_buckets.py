@@ -19,7 +19,7 @@ import jaxsep
 from jaxsep.cli.main import main
 for command in {commands!r}:
     main(command)
-print(jaxsep.Detector.load("gs://bucket/run/detector").threshold)
+print(jaxsep.Detector.load("gs://bucket/run/detector").entropy_threshold)
 """
     with buckets.serve() as (objects, variables):
         objects |= {f"nli/{file.name}": ("1", file.read_bytes()) for file in nli.iterdir()}

@@ -13,6 +13,7 @@ import threading
 import numpy as np
 import pytest
 import safetensors.numpy
+import scipy.special
 import scipy.stats
 from sklearn.metrics import roc_auc_score
 
@@ -69,7 +70,7 @@ def test_results_and_detector_match_scikit_learn(finished, tmp_path):
     folder = rewritten(
         finished, tmp_path, lambda row: {"correct": [True, False, None][row.rank % 3]}
     )
-    records = succeed("train", "--run", folder).records
+    records = succeed("train", "--run", folder, "--form=paper").records
     printed = {x["method"]: x for x in records if (x["target"], x["metric"]) == ("wrong", "auroc")}
     run, results = jaxsep.open_run(folder), json.loads((folder / "results.json").read_text())
     graded = [row for row in run.rows if row.correct is not None]
@@ -85,13 +86,13 @@ def test_results_and_detector_match_scikit_learn(finished, tmp_path):
         assert printed[method]["value"] == pytest.approx(expected, abs=1e-6)
 
     detector = jaxsep.Detector.load(folder / "detector")
-    states = np.asarray(run.activations(detector.position, layers=detector.layers))
-    features, high = (
-        states.reshape(60, -1),
-        [r.semantic_entropy > detector.threshold for r in run.rows],
-    )
-    expected = converged_reference(features, high).predict_proba(np.float64(features))[:, 1]
-    np.testing.assert_allclose(detector.risk(states), expected, atol=1e-3)
+    high = [row.semantic_entropy > detector.entropy_threshold for row in run.rows]
+    for position, head in (("slt", detector.head), ("tbg", detector.early_head)):
+        states = np.asarray(run.activations(position, layers=detector.layers))
+        features = states.reshape(60, -1)
+        expected = converged_reference(features, high).predict_proba(np.float64(features))[:, 1]
+        found = scipy.special.expit(head.score(states, np.ones(60)))
+        np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_an_interrupted_run_goes_on_and_a_larger_limit_extends_it(
@@ -167,7 +168,7 @@ def test_taps_layers_and_a_chat_template(llama, job, tmp_path):
         )
     succeed("train", "--run", tmp_path, "--tap=residual")
     detector = jaxsep.Detector.load(tmp_path / "detector")
-    assert (detector.tap, detector.layers) == ("residual", [1, 2, 3])
+    assert (detector.tap, detector.layers) == ("residual", [3])
     assert "no tap 'hidden'" in refusal("train", "--run", tmp_path, "--tap=hidden")
 
 
@@ -271,7 +272,7 @@ def test_thin_labels_still_give_a_probe_and_a_report(finished, tmp_path, change,
         None
     }
     assert sentence in (tmp_path / "report.html").read_text()
-    assert np.isfinite(jaxsep.Detector.load(tmp_path / "detector").probe.weights).all()
+    assert np.isfinite(jaxsep.Detector.load(tmp_path / "detector").head.weights).all()
 
 
 def test_the_report_is_self_contained_and_text_stays_text(finished, tmp_path):
@@ -285,7 +286,7 @@ def test_the_report_is_self_contained_and_text_stays_text(finished, tmp_path):
     parser.feed((tmp_path / "report.html").read_text())
     assert "script" not in [name for name, _ in tags]
     links = [value for _, pairs in tags for key, value in pairs if key in ("src", "href")]
-    assert [link[:18] for link in links] == ["data:image/svg+xml"] * 2
+    assert [link[:18] for link in links] == ["data:image/svg+xml"] * 4
     assert texts.count(nasty) > 60  # 20 questions with their answers and samples, and a prompt
 
 

@@ -171,7 +171,7 @@ def test_two_hosts_share_one_model_and_train(finished, llama, nli, tmp_path, lau
     assert ["Report: " in log for log in logs] == [True, False]
     printed = [(tmp_path / f"host{host}.out").read_text().splitlines() for host in range(2)]
     assert (json.loads(printed[0][0])["method"], len(printed[0]), printed[1]) == (
-        "probe_slt",
+        "detector",
         len(json.loads((run / "results.json").read_text())["methods"]),
         [],
     )
@@ -180,7 +180,7 @@ def test_two_hosts_share_one_model_and_train(finished, llama, nli, tmp_path, lau
     np.testing.assert_allclose(
         found["tested_logits"]["slt"], expected["tested_logits"]["slt"], atol=0.02
     )
-    assert jaxsep.Detector.load(run / "detector").layers == expected["bands"]["slt"]["final"]
+    assert jaxsep.Detector.load(run / "detector").entropy_threshold == expected["threshold"]
 
 
 def test_one_of_two_hosts_is_killed_and_the_rerun_completes_the_run(

@@ -82,12 +82,15 @@ def test_the_accelerator_benchmark_runs_at_toy_size():
     assert ours == pytest.approx([65, 33], rel=0.25)  # as many tokens and pairs as real data has
 
 
-@pytest.mark.parametrize("page", ["python.md", "devices.md", "dialogue.md"])
+@pytest.mark.parametrize("page", ["python.md", "devices.md", "dialogue.md", "detector.md"])
 def test_the_python_in_the_docs_runs(page, llama, nli, finished, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     shutil.copytree(finished, tmp_path / "runs/demo")
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(blocks).replace(MODEL, str(llama)).replace(NLI, str(nli)), names)
+    if "risks" in names:
+        assert names["risks"].shape == (60,)
+        return
     samples = names["chat"].turns[0].samples if "chat" in names else names["samples"].lengths.T
     assert len(samples) == 10

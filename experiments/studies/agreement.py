@@ -5,9 +5,8 @@ from typing import Any
 
 from absl import flags
 
-import jaxsep
 from experiments.studies.launcher import Launcher
-from jaxsep.cli.flags import define_dtype, define_nli, loaded_judge
+from jaxsep.cli.flags import define_dtype, define_nli, loaded_judge, loaded_llm
 from jaxsep.cli.main import launch
 
 
@@ -21,12 +20,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def tables(bench: Any, values: flags.FlagValues) -> dict:
-    from jaxsep.semantics.verdicts import LlmJudge
     from jaxsep.studies.agreement import agreement
 
-    if not isinstance(judge := loaded_judge(values, "judge"), LlmJudge):
-        raise jaxsep.InputError(f"Expected a language model as --judge; got {values.judge}.")
-    return agreement(bench.run, judge, loaded_judge(values), values.checked)
+    return agreement(bench.run, loaded_llm(values), loaded_judge(values), values.checked)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from absl import flags
 import jaxsep
 from jaxsep.cli import label
 from jaxsep.cli.flags import define_dtype
-from jaxsep.cli.process import print_records
+from jaxsep.cli.process import converse, print_records
 from jaxsep.data.dialogues import Dialogue, read_dialogues
 from jaxsep.defaults import MODEL, NLI
 from jaxsep.errors import InputError
@@ -107,19 +107,10 @@ def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:
 def _from_terminal(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
     options = {"memory": values.memory, "context": values.context}
     conversation = conversation_of(values, values.model or MODEL, **options)
-    print("Ask a question. Ctrl-D ends.\n> ", end="", file=sys.stderr, flush=True)
-    for line in sys.stdin:
-        try:
-            turn = conversation.ask(line) if line.strip() else None
-        except InputError as error:  # one question that is too long need not end the talk
-            print(printable(str(error)), file=sys.stderr)
-            turn = None
-        if turn:
-            shown = [turn.answer, f"  risk {turn.risk:.2f}, entropy {turn.semantic_entropy:.2f}"]
-            if turn.conflicts_with:
-                old = conversation.turns[turn.conflicts_with - 1]
-                shown.append(f"  conflicts with turn {old.turn}: {old.question} {old.answer}")
-            print("\n".join(map(printable, shown)), file=sys.stderr)
-            yield {"dialogue": "1", **dataclasses.asdict(turn)}
-        print("> ", end="", file=sys.stderr, flush=True)
-    print(file=sys.stderr)
+    for turn in converse(conversation.ask):
+        shown = [turn.answer, f"  risk {turn.risk:.2f}, entropy {turn.semantic_entropy:.2f}"]
+        if turn.conflicts_with:
+            old = conversation.turns[turn.conflicts_with - 1]
+            shown.append(f"  conflicts with turn {old.turn}: {old.question} {old.answer}")
+        print("\n".join(map(printable, shown)), file=sys.stderr)
+        yield {"dialogue": "1", **dataclasses.asdict(turn)}

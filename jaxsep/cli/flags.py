@@ -16,6 +16,7 @@ from jaxsep.errors import InputError
 if TYPE_CHECKING:
     from jaxsep.semantics.endpoint import Endpoint
     from jaxsep.semantics.entailment import Judge
+    from jaxsep.semantics.verdicts import LlmJudge
 
 
 def expect(values: flags.FlagValues, name: str, pattern: str, example: str) -> None:
@@ -52,19 +53,33 @@ def define_column(values: flags.FlagValues, name: str) -> None:
     flags.DEFINE_string(f"{name}_column", None, about, values)
 
 
+def columns_of(values: flags.FlagValues) -> Columns:
+    return Columns(*(getattr(values, f"{x.name}_column") for x in dataclasses.fields(Columns)))
+
+
 def tasks_of(values: flags.FlagValues) -> list[Task]:
-    names = (getattr(values, f"{column.name}_column") for column in dataclasses.fields(Columns))
-    return read_tasks(values.data, Columns(*names))
+    return read_tasks(values.data, columns_of(values))
 
 
-def define_nli(values: flags.FlagValues, about_default: str = "") -> None:
+def define_nli(values: flags.FlagValues, default: str = NLI) -> None:
     about = (
-        "What decides entailment: an NLI model, or a language model to ask. "
-        f"By default {NLI}{about_default}."
+        f"What decides entailment: an NLI model, or a language model to ask. By default {default}."
     )
     flags.DEFINE_string("nli", None, about, values)
     about = "An OpenAI-compatible address, such as https://api.openai.com/v1, that serves --nli."
     flags.DEFINE_string("nli_url", None, about, values)
+    define_concurrency(values)
+
+
+def define_judge(values: flags.FlagValues) -> None:
+    about = "A language model that grades the answers, in place of token F1. Long answers need one."
+    flags.DEFINE_string("judge", None, about, values)
+    flags.DEFINE_string(
+        "judge_url", None, "An OpenAI-compatible address that serves --judge.", values
+    )
+
+
+def define_concurrency(values: flags.FlagValues) -> None:
     about = "Requests at once to an endpoint."
     flags.DEFINE_integer("concurrency", 8, about, 1, 512, values)
 
@@ -85,11 +100,29 @@ def loaded_judge(values: flags.FlagValues, name: str = "nli") -> "Judge":
     """From the flags of `define_nli` and `define_dtype`."""
     judge_of(values, name)  # checks them
     model, url = getattr(values, name) or NLI, getattr(values, f"{name}_url")
-    return jaxsep.load_judge(model, url=url, concurrency=values.concurrency, dtype=values.dtype)
+    options = {"dtype": values.dtype, "device_memory": device_memory_of(values)}
+    return jaxsep.load_judge(model, url=url, concurrency=values.concurrency, **options)
 
 
-def define_dtype(values: flags.FlagValues) -> None:
-    about = "By default bfloat16 on accelerators and float32 on a CPU."
+def device_memory_of(values: flags.FlagValues) -> int | None:
+    """In bytes, where the command has that flag."""
+    gibibytes = values.device_memory if "device_memory" in values else None
+    return int(gibibytes * 2**30) if gibibytes else None
+
+
+def loaded_llm(values: flags.FlagValues) -> "LlmJudge":
+    """From the flags of `define_judge`."""
+    from jaxsep.semantics.verdicts import LlmJudge
+
+    if not isinstance(judge := loaded_judge(values, "judge"), LlmJudge):
+        raise InputError(f"Expected a language model as --judge; got {values.judge}.")
+    return judge
+
+
+def define_dtype(
+    values: flags.FlagValues, default: str = "bfloat16 on accelerators and float32 on a CPU"
+) -> None:
+    about = f"By default {default}."
     flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], about, values)
 
 

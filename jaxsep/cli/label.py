@@ -13,8 +13,10 @@ from jaxsep.cli.flags import (
     define_data,
     define_dtype,
     define_hosts,
+    define_judge,
     define_nli,
     define_required,
+    device_memory_of,
     expect,
     judge_of,
     tasks_of,
@@ -38,12 +40,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "model", MODEL, "The language model: a hub name, a folder or a gs:// path.", values
     )
-    define_nli(values, f", and for the demo {DEMO_NLI}")
-    about = "A language model that grades the answers, in place of token F1. Long answers need one."
-    flags.DEFINE_string("judge", None, about, values)
-    flags.DEFINE_string(
-        "judge_url", None, "An OpenAI-compatible address that serves --judge.", values
-    )
+    define_nli(values, f"{NLI}, and for the demo {DEMO_NLI}")
+    define_judge(values)
     flags.DEFINE_boolean("context", False, "Put each question's context in its prompt.", values)
     about = "Take the demonstrations from each data set's own rows, which are then not labelled."
     flags.DEFINE_boolean("own_demonstrations", False, about, values)
@@ -52,8 +50,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("limit", None, about, 1, flag_values=values)
     define_sampling(values)
     define_dtype(values)
-    about = "Put the prompt through the model's chat template."
-    flags.DEFINE_boolean("chat_template", False, about, values)
+    about = "Put the prompt through the model's chat template. By default only in long form."
+    flags.DEFINE_boolean("chat_template", None, about, values)
     about = "The activations to keep: any of hidden, residual and mlp."
     flags.DEFINE_list("taps", ",".join(default.taps), about, values)
     flags.register_validator("taps", bool, "name a tap", values)
@@ -127,7 +125,7 @@ def settings_of(values: flags.FlagValues) -> Settings:
 def resources_of(values: flags.FlagValues) -> Resources:
     return Resources(
         mesh=mesh_of(values),
-        device_memory=int(values.device_memory * 2**30) if values.device_memory else None,
+        device_memory=device_memory_of(values),
         save_every=values.save_every,
     )
 

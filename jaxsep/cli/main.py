@@ -10,6 +10,8 @@ from absl import flags
 
 import jaxsep
 from jaxsep.cli import (
+    ask,
+    calibrate,
     convert,
     dialogue,
     entropy,
@@ -19,6 +21,7 @@ from jaxsep.cli import (
     questions,
     report,
     run,
+    score,
     train,
 )
 from jaxsep.errors import InputError
@@ -26,7 +29,20 @@ from jaxsep.inert import printable
 
 _COMMANDS = {
     m.__name__.split(".")[-1]: m
-    for m in (run, label, train, report, export, questions, entropy, dialogue, convert)
+    for m in (
+        run,
+        label,
+        train,
+        report,
+        score,
+        ask,
+        calibrate,
+        export,
+        questions,
+        entropy,
+        dialogue,
+        convert,
+    )
 }
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
@@ -45,19 +61,21 @@ def main(argv: Sequence[str] | None = None) -> None:
 def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
     """Runs a command: a module or object with `define_flags`, `main` and a docstring."""
     values = flags.FlagValues()
+    values.set_gnu_getopt()  # flags may follow words
     command.define_flags(values)
     if _HELP & set(arguments):
         return print(_command_help(name, command, values))
     try:
-        if extra := values([name, *arguments])[1:]:
-            raise flags.Error(f"Expected only flags; got {extra[0]!r}")
+        words = values([name, *arguments])[1:]
+        if words and not getattr(command, "TAKES_WORDS", False):
+            raise flags.Error(f"Expected only flags; got {words[0]!r}")
     except flags.Error as error:
         _fail(f"{str(error).rstrip('.')}. See `{name} --help`.", 2)
     try:
         process.set_up()
         if "distributed" in values:
             process.join_hosts(values)
-        command.main(values)
+        command.main(values, *words)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)

@@ -5,13 +5,16 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
 from jaxsep.caches import cache_folder
 from jaxsep.errors import InputError
+from jaxsep.inert import printable
+
+Reply = TypeVar("Reply")
 
 
 def set_up() -> None:
@@ -68,6 +71,18 @@ def leave(status: int) -> NoReturn:
 def _show_and_leave(*failure: Any) -> None:
     sys.__excepthook__(*failure)
     leave(1)
+
+
+def converse(reply: Callable[[str], Reply]) -> Iterator[Reply]:
+    """Replies to each line that is typed."""
+    print("Ask a question. Ctrl-D ends.\n> ", end="", file=sys.stderr, flush=True)
+    for line in sys.stdin:
+        try:
+            yield from [reply(line)] if line.strip() else []
+        except InputError as error:  # one question that is too long need not end the talk
+            print(printable(str(error)), file=sys.stderr)
+        print("> ", end="", file=sys.stderr, flush=True)
+    print(file=sys.stderr)
 
 
 def _finite(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Label, train and report: from questions to a probe. With --out alone, the demo."""
+"""Label, train and report: from questions to a detector. With --out alone, the demo."""
 
 from absl import flags
 
@@ -9,7 +9,7 @@ from jaxsep.data.questions import Task
 
 def define_flags(values: flags.FlagValues) -> None:
     label.define_flags(values)
-    train.define_studies(values)
+    train.define_training(values)
 
 
 def trainable_tasks(values: flags.FlagValues) -> list[Task]:
@@ -26,6 +26,6 @@ def main(values: flags.FlagValues) -> None:
 
     tasks = trainable_tasks(values)
     run = label.label_tasks(values, tasks)
-    train.train_and_print(run, None, values.studies)
+    train.train_and_print(run, None, values.studies, values.form)
     if hosts.is_first():
         report.write_and_print(run)

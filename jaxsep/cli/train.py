@@ -19,22 +19,26 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "tap", None, "Which stored activations. By default the run's first.", values
     )
-    define_studies(values)
+    define_training(values)
     define_hosts(values)
 
 
-def define_studies(values: flags.FlagValues) -> None:
+def define_training(values: flags.FlagValues) -> None:
+    about = "Which detector to store: jaxsep's own, or the paper's probe."
+    flags.DEFINE_enum("form", "default", ["default", "paper"], about, values)
     about = "Run the paper's studies, task by task. By default, if there are several tasks."
     flags.DEFINE_boolean("studies", None, about, values)
 
 
-def train_and_print(run: "Run", tap: str | None, studies: bool | None) -> None:
+def train_and_print(
+    run: "Run", tap: str | None, studies: bool | None, form: str = "default"
+) -> None:
     from jaxsep import hosts
     from jaxsep.runs.train import train
     from jaxsep.studies.bench import Bench
     from jaxsep.studies.stored import study
 
-    results = train(run, tap)
+    results = train(run, tap, form)
     if len(run.tasks) > 1 if studies is None else studies:
         study(Bench(run, tap))
     if not hosts.is_first():
@@ -45,4 +49,4 @@ def train_and_print(run: "Run", tap: str | None, studies: bool | None) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    train_and_print(jaxsep.open_run(values.run), values.tap, values.studies)
+    train_and_print(jaxsep.open_run(values.run), values.tap, values.studies, values.form)

@@ -4,12 +4,13 @@ import collections
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxsep.data import files, hub, published
 from jaxsep.data.questions import Question, Task, digest
-from jaxsep.data.records import Record
+from jaxsep.data.records import Record, plain_name
 from jaxsep.errors import InputError
 
 DEMO = "demo"
@@ -61,6 +62,38 @@ def read_questions(source: str | Path, columns: Columns = Columns()) -> list[Que
     if not (questions := list(_questions(records))):
         raise InputError(f"{source} has no questions.")
     return questions
+
+
+def read_written(source: str, columns: Columns, written: str) -> list[tuple[Question, str]]:
+    """Questions, each with the answer in its field `written`, which is no reference."""
+    records = list(read_records(_named(source)[1], columns.question or "question"))
+    if records and not any(record.has(written) for record in records):
+        raise records[0].error(
+            f"no field {written!r}. Its fields are {list(records[0].fields)[:10]}."
+        )
+    rest = (
+        Record(x.where, {k: v for k, v in x.fields.items() if plain_name(k) != plain_name(written)})
+        for x in records
+    )
+    if not 0 < len(questions := list(_questions(_standardised(rest, columns)))) == len(records):
+        raise InputError(f"Expected one question in each row of {source}.")
+    return [(question, x.text(written)) for question, x in zip(questions, records, strict=True)]
+
+
+def as_questions(items: Iterable[str | Mapping[str, Any] | Question]) -> list[Question]:
+    """From Python: texts, or dicts with the fields that a file would have."""
+    if isinstance(items, str | Mapping):
+        raise InputError("Expected a list of questions; got one. Put it in brackets.")
+    listed: list[Any] = list(items)
+    if all(isinstance(item, Question) for item in listed):
+        return listed
+    if others := [type(x).__name__ for x in listed if not isinstance(x, str | Mapping)]:
+        raise InputError(f"Expected each question as text or a dict; got {others[0]}.")
+    records = (
+        Record(f"Question {number}", {"question": item} if isinstance(item, str) else item)
+        for number, item in enumerate(listed, 1)
+    )
+    return list(_questions(_standardised(records, Columns())))
 
 
 def _named(source: str) -> tuple[str | None, str]:

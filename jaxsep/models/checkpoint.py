@@ -61,6 +61,12 @@ class Checkpoint:
             raise InputError(f"{name} is not a model: it has no config.json.")
         return checkpoint
 
+    @classmethod
+    def pinned(cls, name: str, before: dict[str, str] | None) -> "Checkpoint":
+        """On the commit of an earlier `identity` of that name, even if the hub has moved on."""
+        revision = before["revision"] if before and before["name"] == name else None
+        return cls.open(name, None if "url" in (before or {}) else revision)
+
     @property
     def identity(self) -> dict[str, str]:
         return {"name": self.name, "revision": self.revision}

@@ -17,6 +17,7 @@ from jaxsep.report.table import Records, distinct, select
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_FAMILIES = {"probe": COLOURS[0], "accuracy": COLOURS[1], "detector": COLOURS[2]}
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -99,7 +100,8 @@ def lines(
         axes.grid(axis="y")
         axes.label_outer()
     labels = [shown(series, name) for name in handles]
-    columns = min(len(labels), _WIDEST)
+    fitting = int(figure.get_figwidth() * 14 / (max(map(len, labels)) + 6))
+    columns = max(min(len(labels), _WIDEST, fitting), 1)
     figure.legend(
         handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False
     )
@@ -113,9 +115,7 @@ def intervals(records: Records, panel: str, rows: str = "method", x_label: str =
     for axes, own in grid:
         for record in (x for x in own if x["value"] is not None):
             name, height = record[rows], names.index(record[rows])
-            colour = {"probe": COLOURS[0], "accuracy": COLOURS[1]}.get(
-                name.split("_")[0], "#555555"
-            )
+            colour = _colour(name)
             fill = "white" if name in SAMPLING else colour
             axes.plot([record["low"], record["high"]], [height, height], color=colour)
             axes.plot(
@@ -128,3 +128,36 @@ def intervals(records: Records, panel: str, rows: str = "method", x_label: str =
         axes.grid(axis="x")
         axes.label_outer()
     return figure
+
+
+def costs(points: Records, cascade: Records) -> Figure:
+    """AUROC against generations. Names stand beside their marks, pushed apart where they crowd."""
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes, most = figure.subplots(), max(point["cost"] for point in points)
+    values = [point["value"] for point in (*points, *cascade)]
+    gap = max(np.ptp(values), 0.02) / 17
+    xs, ys = ([point[field] for point in cascade] for field in ("cost", "value"))
+    axes.plot(xs, ys, ".--", color=_FAMILIES["detector"], linewidth=1, label="Cascade")
+    for cost in distinct(points, "cost"):
+        height, shift = np.inf, most * (0.04 if cost else -0.04)
+        for point in sorted(select(points, cost=cost), key=lambda point: -point["value"]):
+            name, height = point["method"], min(point["value"], height - gap)
+            axes.plot(cost, point["value"], "o", color=_colour(name), markersize=5)
+            axes.annotate(
+                shown("method", name),
+                (cost, point["value"]),
+                (cost + shift, height),
+                color=_colour(name),
+                ha="left" if cost else "right",
+                va="center",
+                arrowprops={"arrowstyle": "-", "color": "#cccccc", "relpos": (not cost, 0.5)},
+            )
+            axes.update_datalim([(cost, height)])
+    axes.set(xlabel="Generations a question", ylabel="AUROC", xlim=(-0.42 * most, 1.6 * most))
+    axes.set_xticks(distinct(points, "cost"))
+    axes.legend(loc="upper left", frameon=False)
+    return figure
+
+
+def _colour(method: str) -> str:
+    return _FAMILIES.get(method.split("_")[0], "#555555")

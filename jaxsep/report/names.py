@@ -9,7 +9,9 @@ SAMPLING = {
     "naive_entropy": "Naive entropy",
     "p_true": "p(True)",
 }
+RISKS = {"wrong": "that the answer is wrong", "high_entropy": "of high semantic entropy"}
 _NAMES = SAMPLING | {
+    "detector_tbg": "Detector, before answering",
     "probe_slt": "Entropy probe, SLT",
     "probe_tbg": "Entropy probe, TBG",
     "accuracy_probe_slt": "Accuracy probe, SLT",

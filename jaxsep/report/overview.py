@@ -14,11 +14,11 @@ def sections(results: dict[str, Any]) -> Iterator[Section]:
     targets, folds = table.distinct(defined, "target"), results["folds"]
     yield Section(
         "methods",
-        "The probe beside other scores",
+        "The detector beside other scores",
         "AUROC with its 95% bootstrap interval: 0.5 is chance and 1 is perfect. Hollow marks need "
-        f"samples. In {folds}-fold cross-validation, each question is scored by a probe whose "
-        "threshold, layers and weights were chosen without it. TBG reads the prompt's last token "
-        "and SLT the answer's. The accuracy probe learns from references.",
+        f"samples. In {folds}-fold cross-validation, each question is scored by a detector or "
+        "probe that was fitted without it. The entropy probes are the paper's: TBG reads the "
+        "prompt's last token and SLT the answer's. Only the accuracy probe learns from references.",
         partial(charts.intervals, defined, "target") if defined else None,
         table.methods(results),
     )
@@ -41,7 +41,6 @@ def sections(results: dict[str, Any]) -> Iterator[Section]:
         "layers",
         "AUROC by layer",
         f"One entropy probe a layer, trained on {folds - 2} folds and scored on the other 2. Dots "
-        "mark the best band. The stored detector reads SLT in layers "
-        f"{', '.join(map(str, bands['slt']))}.",
+        "mark the best band.",
         partial(charts.lines, curves, ("target",), "position") if curves else None,
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxsep.errors import InputError
-from jaxsep.report import overview, studies, table
+from jaxsep.report import detector, overview, studies, table
 from jaxsep.report.html import clusters, render
 from jaxsep.report.sections import write_figures
 from jaxsep.runs.folder import RESULTS, Row, Run
@@ -29,9 +29,11 @@ def write_report(run: Run) -> str:
         raise InputError(
             f"{run.storage.path} got p(True) after training. Run `jaxsep train` again."
         )
-    own, by_task = list(overview.sections(results)), studies.sections(current(run, results["tap"]))
+    first, *rest = overview.sections(results)
+    own = [first, *detector.sections(results, run.manifest["settings"]["num_samples"]), *rest]
+    by_task = studies.sections(current(run, results["tap"]))
     drawings = write_figures(run.storage, [*own, *by_task])
-    order = np.argsort(results["tested_logits"]["slt"], kind="stable")
+    order = np.argsort(results["detector"]["tested_scores"], kind="stable")
     page = render(
         "run.html",
         drawings,

@@ -41,23 +41,23 @@ def _detection(tables: _Tables) -> Iterator[Section]:
     records = tables["detection"]
     for protocol in distinct(records, "protocol"):
         own = select(records, protocol=protocol, metric="auroc")
-        probes = [x for x in own if protocol == "in_distribution" or "probe" in x["method"]]
+        trained = [x for x in own if "probe" in x["method"] or "detector" in x["method"]]
         yield Section(
             f"detection_{protocol}",
             f"Wrong answers: {shown('protocol', protocol).lower()}",
             f"AUROC. {_PROTOCOLS[protocol]} Hollow marks need samples.",
             partial(charts.intervals, own, "task"),
-            pivot(probes, ["method"], "task"),
+            pivot(own if protocol == "in_distribution" else trained, ["method"], "task"),
         )
     overall = distinct(records, "task")[-1]
     where = "as a mean over tasks" if overall is None else f"on {overall}"
-    differences = select(tables["differences"], task=overall, metric="auroc")
-    yield Section(
-        "differences",
-        "The entropy probe minus each other method",
-        f"Paired differences in AUROC for wrong answers, {where}. The probe reads SLT.",
-        table=pivot(differences, ["method"], "protocol"),
-    )
+    for name, what in (("detector_differences", "detector"), ("differences", "SLT entropy probe")):
+        yield Section(
+            name,
+            f"The {what} minus each other method",
+            f"Paired differences in AUROC for wrong answers, {where}.",
+            table=pivot(select(tables[name], task=overall, metric="auroc"), ["method"], "protocol"),
+        )
     yield Section(
         "rejection",
         "AUROC, AURAC and PRR by method",

@@ -43,7 +43,7 @@ def label(
     settings: Settings,
     *,
     limit: int | None = None,
-    chat: bool = False,
+    chat: bool | None = None,
     judge: str | Endpoint | None = None,
     p_true: bool = False,
     resources: Resources = Resources(),  # noqa: B008 (frozen)
@@ -64,6 +64,8 @@ def label(
     graded_by = storage.read_json(folder.JUDGE)
     grader = None if judge is None else judges.llm_source_of(_judge(judge, graded_by))
     dtype = resolve_dtype(settings.dtype or (stored["settings"]["dtype"] if stored else None))
+    if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
+        chat = settings.long_form and bool(speaker.tokenizer.chat_template)
     prompt = settings.prompt.as_chat(speaker.tokenizer) if chat else settings.prompt
     settings = dataclasses.replace(settings, dtype=dtype.name, prompt=prompt).for_model(config)
     run = folder.Run(storage, _manifest(speaker, reader, tasks, settings))
@@ -167,9 +169,7 @@ def _judge(name: str | Endpoint, before: dict[str, str] | None) -> Checkpoint | 
 
 
 def _checkpoint(name: str, before: dict[str, str] | None) -> Checkpoint:
-    """A rerun stays on the commit that the run began with, even if the hub has moved on."""
-    revision = before["revision"] if before and before["name"] == name else None
-    checkpoint = Checkpoint.open(name, None if "url" in (before or {}) else revision)
+    checkpoint = Checkpoint.pinned(name, before)
     if "://" in name and not checkpoint.conversion and jax.process_count() > 1:
         raise InputError(
             f"Every host would have to copy all of {name}. Run `jaxsep convert` on it."

@@ -1,5 +1,6 @@
 """From questions to labelled rows, as a stream: only the questions in flight are in memory."""
 
+import functools
 import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
@@ -19,8 +20,9 @@ from jaxsep.runs.notes import Key
 from jaxsep.sampling import engine
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import Prompt, check_fits, seed_of
+from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.state import Decoding, Samples
-from jaxsep.sampling.stopping import answer_texts, stop_table
+from jaxsep.sampling.stopping import StopTable, answer_texts, stop_table
 from jaxsep.semantics.clustering import cluster
 from jaxsep.semantics.entailment import Judge
 from jaxsep.semantics.grading import is_correct
@@ -65,44 +67,49 @@ class Labeller:
         self, task: Task, template: PromptTemplate, limit: int | None, done: Container[Key]
     ) -> Iterator[Job]:
         """Needs no weights, so that a prompt that cannot run is refused before they load."""
-        prompter, settings = Prompter(template, self.tokenizer), self.settings
-        for rank, question in enumerate(settings.questions(task)[:limit]):
+        prompter = Prompter(template, self.tokenizer)
+        for rank, question in enumerate(self.settings.questions(task)[:limit]):
             if (task.name, rank) not in done:
-                tokens = np.array(prompter.tokens(question.question, question.context), np.int32)
-                prompt = Prompt(tokens, seed_of(settings.seed, one_line(question.question)))
-                what = f"Question {question.id} of {task.name} ({question.question[:30]!r}...)"
-                check_fits(prompt, settings.max_new_tokens, self.config, what)
-                yield Job(task.name, rank, question, prompter, prompt)
+                yield self.job(task.name, rank, question, prompter)
+
+    def job(self, task: str, rank: int, question: Question, prompter: Prompter) -> Job:
+        tokens = np.array(prompter.tokens(question.question, question.context), np.int32)
+        prompt = Prompt(tokens, seed_of(self.settings.seed, one_line(question.question)))
+        what = f"Question {question.id} of {task} ({question.question[:30]!r}...)"
+        check_fits(prompt, self.settings.max_new_tokens, self.config, what)
+        return Job(task, rank, question, prompter, prompt)
 
     def label(
         self, model: Decoder, judge: Judge, jobs: Sequence[Job], memory: float = math.inf
     ) -> Iterator[Labelled]:
-        answered = self._answered(model, jobs, memory)
+        answered = (
+            ((job, samples, texts), one_line(job.question.question), texts[1:])
+            for job, samples, texts in self.answered(model, jobs, memory)
+        )
         for (job, samples, texts), cluster_ids in cluster(judge, answered):
             row = None if cluster_ids is None else self._row(job, samples, texts, cluster_ids)
             yield Labelled(job.key, row, np.stack([samples.tbg, samples.slt[0]]))
 
-    def _answered(
-        self, model: Decoder, jobs: Sequence[Job], memory: float
-    ) -> Iterator[tuple[tuple[Job, Samples, list[str]], str, list[str]]]:
-        stop = stop_table(self.config, self.tokenizer)
+    def answered(
+        self, model: Decoder, jobs: Sequence[Job], memory: float, prefix: Prefix | None = None
+    ) -> Iterator[tuple[Job, Samples, list[str]]]:
         generated = (
             (alike[index], samples)
             for alike in by_prompt(jobs)
             for index, samples in engine.generate(
-                model, [job.prompt for job in alike], stop, self.decoding, memory
+                model, [job.prompt for job in alike], self._stop, self.decoding, memory, prefix
             )
         )
         for job, samples in generated:
-            numbers = samples.log_probs, samples.entropies, samples.tbg, samples.slt
-            if not all(np.isfinite(values).all() for values in numbers):
-                raise InputError(
-                    f"The model gave non-finite values on question {job.question.id} of {job.task}."
-                )
+            check_finite(job, samples.log_probs, samples.entropies, samples.tbg, samples.slt)
             texts = answer_texts(
                 self.tokenizer, self.config, _ragged(samples.tokens, samples.drawn)
             )
-            yield (job, samples, texts), one_line(job.question.question), texts[1:]
+            yield job, samples, texts
+
+    @functools.cached_property
+    def _stop(self) -> StopTable:
+        return stop_table(self.config, self.tokenizer)
 
     def _row(self, job: Job, samples: Samples, texts: list[str], cluster_ids: list[int]) -> Row:
         question = job.question
@@ -124,6 +131,13 @@ class Labeller:
             lengths=samples.lengths.tolist(),
             log_probs=_ragged(samples.log_probs, samples.scored),
             entropies=_ragged(samples.entropies, samples.scored),
+        )
+
+
+def check_finite(job: Job, *numbers: Any) -> None:
+    if not all(np.isfinite(values).all() for values in numbers):
+        raise InputError(
+            f"The model gave non-finite values on question {job.question.id} of {job.task}."
         )
 
 

@@ -55,7 +55,7 @@ class Resources:
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     """What would make new rows unlike the stored ones. A model may have moved, but not changed."""
     found = [
-        f"{role} ({_label(stored[role])}, now {_label(wanted[role])})"
+        f"{role} ({model_label(stored[role])}, now {model_label(wanted[role])})"
         for role in ("model", "nli")
         if stored[role]["revision"] != wanted[role]["revision"]
     ]
@@ -73,5 +73,5 @@ def _fingerprints(manifest: dict[str, Any]) -> list[tuple[str, str]]:
     return [(task["name"], task["fingerprint"]) for task in manifest["data"]]
 
 
-def _label(model: dict[str, str]) -> str:
+def model_label(model: dict[str, str]) -> str:
     return f"{model['name']} at {model['revision'].removeprefix('sha256:')[:8]}"

@@ -7,40 +7,30 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from jaxsep import hosts
+from jaxsep.detector import stored
 from jaxsep.inert import as_csv
 from jaxsep.kernels.metrics import auroc
-from jaxsep.probes.detector import Detector
+from jaxsep.runs import detecting
+from jaxsep.runs.deployment import deployment
 from jaxsep.runs.evaluate import METRICS, Bootstrap, estimate
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
 from jaxsep.runs.scores import baseline_scores
 
-_DETECTOR_POSITION = "slt"  # the paper's choice
 
-
-def train(run: Run, tap: str | None = None) -> dict[str, Any]:
+def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, Any]:
     """Returns the results, which it also stores."""
     tap = tap or run.taps[0]
     agree_on(run, tap)
     prober = Prober(run)
     probes = {position: prober.probing(position, tap) for position in reversed(POSITIONS)}
-    results = _evaluate(prober, probes, tap)
+    detector = detecting.Fitted(detecting.Signals(prober, tap), form)
+    results = _evaluate(prober, probes, detector, tap)
 
-    chosen = probes[_DETECTOR_POSITION]
     by_layer = {position: fitted.layers.probe._asdict() for position, fitted in probes.items()}
     about = {"tap": tap, "layers": run.layers}
     ocp.save(run.storage.path / "probes", by_layer, overwrite=True, custom_metadata=about)
-    shown = {"demonstrations": [list(pair) for pair in run.prompt(run.tasks[0]).demonstrations]}
-    settings = run.manifest["settings"]
-    Detector(
-        probe=chosen.probe(),
-        position=_DETECTOR_POSITION,
-        tap=tap,
-        layers=run.layers[chosen.band()],
-        threshold=chosen.design.final.threshold,
-        model=run.manifest["model"],
-        settings=settings | {"prompt": settings["prompt"] | shown},
-    ).save(run.storage.path / "detector")
+    stored.write(detector.parts(), run.storage.path / "detector")
     if hosts.is_first():
         run.storage.write("results.csv", as_csv(results["methods"]))
         run.storage.write_json(RESULTS, results)
@@ -48,13 +38,17 @@ def train(run: Run, tap: str | None = None) -> dict[str, Any]:
     return results
 
 
-def _evaluate(prober: Prober, probes: dict[str, Probing], tap: str) -> dict[str, Any]:
+def _evaluate(
+    prober: Prober, probes: dict[str, Probing], detector: detecting.Fitted, tap: str
+) -> dict[str, Any]:
     run, design, for_wrong = prober.run, prober.design(), prober.design(ACCURACY)
-    scores = {f"probe_{at}": fitted.tested_logits for at, fitted in probes.items()}
+    scores = {name: detector.signals.tested(at) for name, at in detecting.METHODS.items()}
+    scores |= {f"probe_{at}": fitted.tested_logits for at, fitted in probes.items()}
     if for_wrong.has_both_classes:
         scores["accuracy_probe_slt"] = prober.probing("slt", tap, ACCURACY).tested_logits
+    scores |= baseline_scores(run)
     bootstrap, methods = Bootstrap(prober.groups), []
-    for method, values in (scores | baseline_scores(run)).items():
+    for method, values in scores.items():
         draws = {
             ("wrong", name): bootstrap.metric(kernel, prober.wrong, values, prober.graded)
             for name, kernel in METRICS.items()
@@ -83,6 +77,7 @@ def _evaluate(prober: Prober, probes: dict[str, Probing], tap: str) -> dict[str,
         "high_entropy": int(design.final.labels.sum()),
         "folds": count,
         "methods": methods,
+        "detector": deployment(detector, scores, bootstrap),
         "layers": run.layers,
         "by_layer": {
             at: {"wrong": listed(fitted.curve(for_wrong)), "high_entropy": listed(fitted.curve())}

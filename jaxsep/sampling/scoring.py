@@ -52,10 +52,14 @@ class _Marks(NamedTuple):
 
 
 def score(
-    model: Decoder, prompts: Sequence[Prompt], decoding: Decoding, memory: float = math.inf
+    model: Decoder,
+    prompts: Sequence[Prompt],
+    decoding: Decoding,
+    memory: float = math.inf,
+    prefix: Prefix | None = None,
 ) -> Iterator[tuple[int, Scored]]:
     """Yields each prompt's index, with what `decoding` would have recorded of its given tokens."""
-    mesh, prefix = lanes.mesh_of(model.embedding[...]), Prefix()
+    mesh, prefix = lanes.mesh_of(model.embedding[...]), prefix or Prefix()
     for packer in engine.packers(model, prompts, decoding, memory, prefix):
         capacity = packer.capacity
         cache = prefix.cover(model, Programs(mesh, decoding, capacity), packer)

@@ -38,15 +38,17 @@ def load_judge(
     url: str | None = None,
     concurrency: int = 8,
     dtype: DTypeLike | None = None,
+    device_memory: int | None = None,
 ) -> LoadedJudge:
     """What decides entailment: an NLI model, or a language model to ask. It uses all devices.
 
     Args:
         name: On the hub or in a folder. With `url`, the name that the endpoint knows it by.
         url: An OpenAI-compatible address, which is sent the questions and answers.
+        device_memory: The bytes to plan for on each device. By default what the devices report.
     """
     source = source_of(Endpoint(url, name, concurrency) if url else Checkpoint.open(name))
-    return load_alone(source, resolve_dtype(dtype), memory.device_memory())[0]
+    return load_alone(source, resolve_dtype(dtype), device_memory or memory.device_memory())[0]
 
 
 def load_alone(

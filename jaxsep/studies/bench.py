@@ -3,7 +3,7 @@
 import collections
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxsep.errors import InputError
 from jaxsep.kernels.metrics import auroc
 from jaxsep.probes import folds
 from jaxsep.probes.training import mean_of_defined
+from jaxsep.runs.detecting import Signals
 from jaxsep.runs.evaluate import Bootstrap, Draws, estimate
 from jaxsep.runs.folder import Run
 from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
@@ -24,28 +25,38 @@ _log = logging.getLogger(__name__)
 
 
 class TaskBench(Prober):
-    def __init__(self, run: Run, indices: Int[np.ndarray, " rows"], tap: str):
+    def __init__(
+        self, run: Run, indices: Int[np.ndarray, " rows"], tap: str, scored_folds: Sequence[int]
+    ):
         super().__init__(run, indices)
+        self.scored = self.graded & np.isin(self.folds, scored_folds)
         self.name, self.tap = self.rows[0].task, tap
         self.bootstrap = Bootstrap(self.groups, seed=run.tasks.index(self.name))
         self.designs = {"high_entropy": self.design(), "wrong": self.design(ACCURACY)}
         can_learn_accuracy = self.designs["wrong"].has_both_classes
-        self.can_be_tested = len(set(self.wrong[self.graded])) == 2  # on wrong answers
+        self.can_be_tested = len(set(self.wrong[self.scored])) == 2  # on wrong answers
         self.probes = list(PROBES) if can_learn_accuracy else ["probe"]
+
+    @functools.cached_property
+    def signals(self) -> Signals:
+        return Signals(self, self.tap)
 
     def fitted(self, probe: str = "probe", position: str = "slt") -> Probing:
         return self.probing(position, self.tap, PROBES[probe])
 
     def for_wrong(self, scores: Float[np.ndarray, " rows"], kernel: Callable = auroc) -> Draws:
-        return self.bootstrap.metric(kernel, self.wrong, scores, self.graded)
+        return self.bootstrap.metric(kernel, self.wrong, scores, self.scored)
 
     def for_high_entropy(self, scores: Float[np.ndarray, " rows"]) -> Draws:
         return self.bootstrap.metric(auroc, self.designs["high_entropy"].tested_labels, scores)
 
 
 class Bench:
-    def __init__(self, run: Run, tap: str | None = None):
-        self.run, self.tap = run, tap or run.taps[0]
+    def __init__(
+        self, run: Run, tap: str | None = None, scored_folds: Sequence[int] = range(folds.FOLDS)
+    ):
+        """Only the `scored_folds` count toward a metric for wrong answers."""
+        self.run, self.tap, self._scored_folds = run, tap or run.taps[0], scored_folds
         agree_on(run, self.tap)
 
     @functools.cached_property
@@ -62,7 +73,7 @@ class Bench:
         for name in self.run.tasks:
             indices = np.flatnonzero(own & [row.task == name for row in rows])
             try:
-                tasks.append(TaskBench(self.run, indices, self.tap))
+                tasks.append(TaskBench(self.run, indices, self.tap, self._scored_folds))
             except InputError as error:
                 _log.warning("Studies leave out %s. %s", name, error)
         return tasks

@@ -7,6 +7,7 @@ from jaxsep import hosts
 from jaxsep.kernels.metrics import auroc
 from jaxsep.probes import training
 from jaxsep.probes.logistic import LogisticProbe
+from jaxsep.runs.detecting import METHODS, Signals
 from jaxsep.runs.evaluate import METRICS, Draws
 from jaxsep.runs.folder import POSITIONS
 from jaxsep.runs.probing import Prober
@@ -14,7 +15,6 @@ from jaxsep.runs.scores import baseline_scores
 from jaxsep.studies.bench import PROBES, Bench, Records, Tables, TaskBench, curve, estimates
 
 _Logits = Float[np.ndarray, "layers+1 rows"]  # by each layer's probe, then by the band's
-_REFERENCE = "probe_slt"
 
 
 def detection(bench: Bench) -> Tables:
@@ -22,12 +22,12 @@ def detection(bench: Bench) -> Tables:
     baselines, by_task, curves = baseline_scores(bench.run), {}, []
     for task in (task for task in bench.tasks if task.can_be_tested):
         transferred = _transferred(bench, task)
-        probes: dict[str, dict[str, list[np.ndarray]]] = {"in_distribution": {}}
+        probes: dict[str, dict[str, list[np.ndarray]]] = _detectors(bench, task)
         for probe in task.probes:
             for at in reversed(POSITIONS):
                 probes["in_distribution"][f"{probe}_{at}"] = [task.fitted(probe, at).tested_logits]
         for (protocol, probe), each in transferred.items():
-            probes.setdefault(protocol, {})[f"{probe}_slt"] = [logits[-1] for logits in each]
+            probes[protocol][f"{probe}_slt"] = [logits[-1] for logits in each]
         untrained = {name: _metrics(task, [x[task.indices]]) for name, x in baselines.items()}
         by_task[task.name] = {
             (protocol, method, metric): draws
@@ -38,19 +38,38 @@ def detection(bench: Bench) -> Tables:
             for metric, draws in found.items()
         }
         curves += _curves(task, transferred)
-    differences = {
-        name: {
-            (protocol, method, metric): found[protocol, _REFERENCE, metric] - draws
-            for (protocol, method, metric), draws in found.items()
-            if method != _REFERENCE
+
+    def differences(reference: str) -> Records:
+        found = {
+            name: {
+                (protocol, method, metric): own[protocol, reference, metric] - draws
+                for (protocol, method, metric), draws in own.items()
+                if method != reference
+            }
+            for name, own in by_task.items()
         }
-        for name, found in by_task.items()
-    }
+        return estimates(found, "protocol", "method", "metric")
+
     return {
         "detection": estimates(by_task, "protocol", "method", "metric"),
-        "differences": estimates(differences, "protocol", "method", "metric"),
+        "differences": differences("probe_slt"),
+        "detector_differences": differences("detector"),
         "generalisation_layers": curves,
     }
+
+
+def _detectors(bench: Bench, task: TaskBench) -> dict[str, dict[str, list[np.ndarray]]]:
+    """For each protocol and head, the task's scores by detectors that never saw them."""
+    own, others = task.signals, [x for x in bench.tasks if x is not task]
+    found = {"in_distribution": {name: [own.tested(at)] for name, at in METHODS.items()}}
+    if others:
+        pool = Signals(Prober(task.run, np.concatenate([x.indices for x in others])), task.tap)
+        sources = {"each_other_task": [x.signals for x in others], "other_tasks_pooled": [pool]}
+        for protocol, each in sources.items():
+            found[protocol] = {
+                name: [own.scores(x.head(at), at) for x in each] for name, at in METHODS.items()
+            }
+    return found
 
 
 def _metrics(task: TaskBench, each: list[Float[np.ndarray, " rows"]]) -> dict[str, Draws]:

@@ -1,0 +1,51 @@
+"""Calibrate a detector on new questions with references, and let it abstain with a guarantee."""
+
+import dataclasses
+import sys
+
+from absl import flags
+
+from jaxsep.cli import score
+from jaxsep.cli.flags import (
+    define_concurrency,
+    define_data,
+    define_judge,
+    define_required,
+    loaded_llm,
+    tasks_of,
+)
+from jaxsep.cli.process import print_records
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    score.define_detector(values)
+    define_data(values, None)
+    define_required(values, "out", "A new folder for the calibrated detector.")
+    about = "The share of wrong answers to accept among those given, such as 0.2."
+    flags.DEFINE_float("max_error", None, about, 0, 1, values)
+    flags.DEFINE_float("confidence", 0.9, "How sure that promise must be.", 0, 1, values)
+    define_judge(values)
+    define_concurrency(values)
+
+
+def main(values: flags.FlagValues) -> None:
+    questions = [question for task in tasks_of(values) for question in task.questions]
+    from jaxsep.detector.stored import check_target
+
+    check_target(values.out)
+    detector = score.detector_of(values)
+    judge = loaded_llm(values) if values.judge or values.judge_url else None
+    promise = values.max_error, values.confidence
+    (calibrated := detector.calibrate(questions, *promise, judge=judge, progress=True)).save(
+        values.out
+    )
+    if found := calibrated.guarantee:
+        if not sys.stdout.isatty():
+            print_records([dataclasses.asdict(found)])
+        print(
+            f"It will answer about {found.answered:.0%} of such questions. With "
+            f"{100 * found.confidence:g}% confidence, at most {100 * found.max_error:g}% of those "
+            "answers are wrong.",
+            file=sys.stderr,
+        )
+    print(f"Detector: {values.out}", file=sys.stderr)

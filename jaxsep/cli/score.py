@@ -1,0 +1,79 @@
+"""Answer a file of questions, and give each answer's risk.
+
+--before scores without generating, and --written_column scores answers from elsewhere.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+import jaxsep
+from jaxsep.cli import label
+from jaxsep.cli.flags import (
+    columns_of,
+    define_data,
+    define_dtype,
+    define_nli,
+    define_required,
+    loaded_judge,
+    tasks_of,
+)
+from jaxsep.cli.process import print_records
+from jaxsep.data.readers import read_written
+
+if TYPE_CHECKING:
+    from jaxsep.detector.detector import Detector
+
+_DEFAULT = "the one that the detector was trained with"
+
+
+def define_detector(values: flags.FlagValues) -> None:
+    define_required(values, "detector", "The detector's folder, such as RUN/detector.")
+    about = "Where the detector's model is, if it has moved. Any other model is refused."
+    flags.DEFINE_string("model", None, about, values)
+    define_dtype(values, _DEFAULT)
+    label.define_mesh(values)
+
+
+def define_modes(values: flags.FlagValues) -> None:
+    flags.DEFINE_boolean("before", False, "Give the risk without generating an answer.", values)
+    about = "Sample for semantic entropy unless risk is this near to 0 or 1, such as 0.2."
+    flags.DEFINE_float("cascade", None, about, 0, 0.5, values)
+    define_nli(values, _DEFAULT)
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_detector(values)
+    define_data(values, None)
+    about = "The field with answers to score, in place of the model's own."
+    flags.DEFINE_string("written_column", None, about, values)
+    define_modes(values)
+
+
+def detector_of(values: flags.FlagValues) -> "Detector":
+    mesh = label.mesh_of(values)
+    return jaxsep.Detector.load(values.detector, values.model, dtype=values.dtype, mesh=mesh)
+
+
+def mode_of(values: flags.FlagValues) -> dict[str, Any]:
+    is_named = values.cascade is not None and (values.nli or values.nli_url)
+    nli = loaded_judge(values) if is_named else None
+    return {"before": values.before, "cascade": values.cascade, "nli": nli}
+
+
+def main(values: flags.FlagValues) -> None:
+    from tqdm import tqdm
+
+    if column := values.written_column:
+        pairs = [
+            x for source in values.data for x in read_written(source, columns_of(values), column)
+        ]
+        questions, written = [x for x, _ in pairs], [text for _, text in pairs]
+    else:
+        questions, written = [x for task in tasks_of(values) for x in task.questions], None
+    found = detector_of(values).stream(questions, written, **mode_of(values))
+    first = next(found)  # what is refused is refused before a bar is drawn
+    print_records([dataclasses.asdict(first)])
+    with tqdm(found, "Scoring", len(questions), unit="question", initial=1, smoothing=0) as bar:
+        print_records(map(dataclasses.asdict, bar))

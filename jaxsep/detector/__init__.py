@@ -1,0 +1,1 @@
+"""The detector: a risk for each answer, from one generation."""

@@ -1,0 +1,87 @@
+"""What a detector is made of, and its folder."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+from jaxtyping import UInt32
+from orbax.checkpoint import v1 as ocp
+
+from jaxsep.data.prompts import PromptTemplate
+from jaxsep.data.questions import digest
+from jaxsep.detector.abstention import Guarantee
+from jaxsep.detector.head import Head
+from jaxsep.errors import InputError
+from jaxsep.probes.folds import Related, question_key
+from jaxsep.storage import Storage, check_version
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parts:
+    head: Head  # reads SLT, and minus the answer's log-likelihood
+    early_head: Head  # reads TBG, and the entropy of the answer's first token
+    tap: str
+    layers: list[int]
+    risk_of: str  # "wrong" or "high_entropy"
+    entropy_threshold: float
+    evidence_line: list[float]
+    seen: UInt32[np.ndarray, " keys"]  # of the questions and passages in training
+    model: dict[str, str]  # name and revision
+    nli: dict[str, str]
+    settings: dict[str, Any]  # of the run, its prompt among them
+    guarantee: Guarantee | None = None
+
+    @property
+    def prompt(self) -> PromptTemplate:
+        shown = tuple(map(tuple, self.settings["prompt"]["demonstrations"]))
+        return PromptTemplate(**self.settings["prompt"] | {"demonstrations": shown})
+
+
+def keys_of(row: Related) -> list[int]:
+    """Short hashes. A collision only keeps a new question out of calibration."""
+    names = [question_key(row.question), *filter(None, [row.passage])]
+    return [int.from_bytes(digest(name)[:4]) for name in names]
+
+
+def check_target(folder: str | os.PathLike[str]) -> None:
+    """Writing replaces a folder whole, and training does that to its detector's."""
+    (storage := Storage(folder)).check_writable()
+    path = storage.path
+    if os.path.islink(path) or (path.exists() and (not path.is_dir() or any(path.iterdir()))):
+        raise InputError(f"{path} exists already. Choose a new or empty folder.")
+    if path.parent != path and _about(Storage(path.parent)):
+        raise InputError(f"{path} is inside another detector. Choose a folder outside it.")
+
+
+def write(parts: Parts, folder: str | os.PathLike[str]) -> None:
+    about = {field.name: getattr(parts, field.name) for field in dataclasses.fields(Parts)}
+    arrays = {
+        name: {key: np.asarray(x, np.float32) for key, x in about.pop(name)._asdict().items()}
+        for name in ("head", "early_head")
+    } | {"seen": about.pop("seen")}
+    about["guarantee"] = parts.guarantee and dataclasses.asdict(parts.guarantee)
+    about["format_version"] = FORMAT_VERSION
+    ocp.save(Storage(folder).path, arrays, overwrite=True, custom_metadata=about)
+
+
+def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of `Parts`."""
+    if not (about := _about(storage := Storage(folder))):
+        raise InputError(
+            f"{storage.path} is not a detector. `jaxsep train` writes one to RUN/detector."
+        )
+    check_version(about, FORMAT_VERSION, str(storage.path))
+    with storage.damage_reported():
+        arrays: Any = ocp.load(storage.path)
+        fields = about | arrays | {name: Head(**arrays[name]) for name in ("head", "early_head")}
+        fields["guarantee"] = about["guarantee"] and Guarantee(**about["guarantee"])
+        return {field.name: fields[field.name] for field in dataclasses.fields(Parts)}
+
+
+def _about(storage: Storage) -> dict[str, Any] | None:
+    is_orbax = ocp.is_orbax_checkpoint(storage.path)
+    about: Any = ocp.checkpointables_metadata(storage.path).custom_metadata if is_orbax else None
+    return about if "risk_of" in (about or {}) else None

@@ -1,0 +1,131 @@
+"""Fitting a detector's heads on a run, and scoring each row with one that never saw it."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxsep.detector import calibration, evidence
+from jaxsep.detector.head import Head
+from jaxsep.detector.ridge import fit_ridge
+from jaxsep.detector.stored import Parts, keys_of
+from jaxsep.probes.folds import question_key
+from jaxsep.runs.folder import POSITIONS
+from jaxsep.runs.probing import Prober
+
+METHODS = {"detector": "slt", "detector_tbg": "tbg"}
+_DEPTH = 0.75
+
+
+class Signals:
+    """What the default detector reads and learns, for a prober's rows."""
+
+    def __init__(self, prober: Prober, tap: str):
+        rows, run = prober.rows, prober.run
+        self.prober, self.tap = prober, tap
+        self.column = round(_DEPTH * (len(run.layers) - 1))
+        self.states = {at: prober.states(at, tap, self.column) for at in POSITIONS}
+        self.surprisals = {
+            "slt": np.array([-sum(row.log_probs[0]) for row in rows]),
+            "tbg": np.array([row.entropies[0][0] for row in rows]),
+        }
+        long_form = run.manifest["settings"]["long_form"]
+        self.doubts = np.array([evidence.doubt(row, long_form) for row in rows])
+        self.measures = np.array([evidence.measured(row, long_form) for row in rows])
+        # A repeat would predict its twin, and make the weakest penalty look best.
+        last = {(question_key(row.question), row.passage): n for n, row in enumerate(rows)}
+        self._distinct = np.isin(np.arange(len(rows)), list(last.values()))
+        # Each is asked for more than once.
+        self.head, self.tested = functools.cache(self._head), functools.cache(self._tested)
+
+    def _head(self, at: str) -> Head:
+        """Fitted on every row."""
+        return self._fit(at, self._distinct)
+
+    def scores(self, head: Head, at: str) -> Float[np.ndarray, " rows"]:
+        return np.asarray(head.score(self.states[at][:, None], self.surprisals[at]), float)
+
+    def _tested(self, at: str, share: float = 1) -> Float[np.ndarray, " rows"]:
+        """By cross-validation, each head fitted on this share of its training rows."""
+        folds, scores = self.prober.folds, []
+        order = np.random.default_rng(0).permutation(np.flatnonzero(self._distinct))
+        for fold in range(folds.max() + 1):
+            others = order[folds[order] != fold]
+            used = np.isin(np.arange(len(folds)), others[: max(round(share * len(others)), 1)])
+            scores.append(self.scores(self._fit(at, used), at))
+        return np.choose(folds, scores)
+
+    def _fit(self, at: str, used: Bool[np.ndarray, " rows"]) -> Head:
+        extras = np.log1p(self.surprisals[at])[used, None]
+        fit = fit_ridge(self.states[at][used], extras, self.doubts[used])
+        return Head(fit.center[None], fit.weights[None], fit.extra_weights[0], fit.bias)
+
+
+class Outcome(NamedTuple):
+    """What a risk is the probability of."""
+
+    name: str
+    labels: Bool[np.ndarray, " rows"]
+    known: Bool[np.ndarray, " rows"]
+
+    @classmethod
+    def of(cls, prober: Prober) -> "Outcome":
+        if calibration.can_calibrate(prober.wrong[prober.graded]):
+            return cls("wrong", prober.wrong, prober.graded)
+        return cls("high_entropy", prober.design().final.labels, np.ones(len(prober.rows), bool))
+
+
+class Fitted:
+    """A detector of the "default" form, or of the "paper"'s: its probes, calibrated."""
+
+    def __init__(self, signals: Signals, form: str):
+        self.signals, self.prober, self.tap, self.form = signals, signals.prober, signals.tap, form
+        self.outcome = Outcome.of(self.prober)
+
+    @functools.cached_property
+    def tested(self) -> dict[str, Float[np.ndarray, " rows"]]:
+        if self.form == "paper":
+            return {at: self.prober.probing(at, self.tap).tested_logits for at in POSITIONS}
+        return {at: self.signals.tested(at) for at in POSITIONS}
+
+    @functools.cached_property
+    def evidence_line(self) -> list[float]:
+        return evidence.expectation(self.tested["slt"], self.signals.measures)
+
+    def parts(self) -> Parts:
+        run, (columns, heads) = self.prober.run, self._heads()
+        early, late = (
+            calibration.calibrated(heads[at], self.tested[at], *self.outcome[1:])
+            for at in POSITIONS
+        )
+        settings = run.manifest["settings"]
+        shown = {"demonstrations": [list(pair) for pair in run.prompt(run.tasks[0]).demonstrations]}
+        seen = [key for row in self.prober.rows for key in keys_of(row)]
+        return Parts(
+            head=late,
+            early_head=early,
+            tap=self.tap,
+            layers=[run.layers[column] for column in columns],
+            risk_of=self.outcome.name,
+            entropy_threshold=self.prober.design().final.threshold,
+            evidence_line=self.evidence_line,
+            seen=np.unique(np.array(seen, np.uint32)),
+            model=run.manifest["model"],
+            nli=run.manifest["nli"],
+            settings=settings | {"prompt": settings["prompt"] | shown},
+        )
+
+    def _heads(self) -> tuple[list[int], dict[str, Head]]:
+        """Both read the same layers, so the paper's give no weight to each other's bands."""
+        if self.form != "paper":
+            return [self.signals.column], {at: self.signals.head(at) for at in POSITIONS}
+        probings = {at: self.prober.probing(at, self.tap) for at in POSITIONS}
+        bands = {at: range(len(self.prober.run.layers))[x.band()] for at, x in probings.items()}
+        columns, heads = sorted({*bands["tbg"], *bands["slt"]}), {}
+        for at, band in bands.items():
+            probe, first = probings[at].probe(), columns.index(band[0])
+            padding = (first, len(columns) - first - len(band)), (0, 0)
+            center, weights = (np.pad(x.reshape(len(band), -1), padding) for x in probe[:2])
+            heads[at] = Head(center, weights, 0.0, probe.bias)
+        return columns, heads
