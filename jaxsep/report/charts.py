@@ -132,30 +132,33 @@ def intervals(records: Records, panel: str, rows: str = "method", x_label: str =
 
 def costs(points: Records, cascade: Records) -> Figure:
     """AUROC against generations. Names stand beside their marks, pushed apart where they crowd."""
-    figure = Figure(figsize=(8, 4), layout="constrained")
+    figure = Figure(figsize=(9, 4), layout="constrained")
     axes, most = figure.subplots(), max(point["cost"] for point in points)
     values = [point["value"] for point in (*points, *cascade)]
     gap = max(np.ptp(values), 0.02) / 17
     xs, ys = ([point[field] for point in cascade] for field in ("cost", "value"))
-    axes.plot(xs, ys, ".--", color=_FAMILIES["detector"], linewidth=1, label="Cascade")
+    axes.plot(xs, ys, ".--", color=_FAMILIES["detector"], linewidth=1)
+    middle = (xs[0] + xs[-1]) / 2, max(ys) + gap / 2
+    axes.annotate("Cascade", middle, color=_FAMILIES["detector"], ha="center")
+    axes.update_datalim([(most, max(ys) + gap)])
     for cost in distinct(points, "cost"):
-        height, shift = np.inf, most * (0.04 if cost else -0.04)
+        height = np.inf
         for point in sorted(select(points, cost=cost), key=lambda point: -point["value"]):
             name, height = point["method"], min(point["value"], height - gap)
+            is_left = cost == 0 or name == "detector"  # the cascade leaves it to the right
             axes.plot(cost, point["value"], "o", color=_colour(name), markersize=5)
             axes.annotate(
                 shown("method", name),
                 (cost, point["value"]),
-                (cost + shift, height),
+                (cost + most * (-0.04 if is_left else 0.04), height),
                 color=_colour(name),
-                ha="left" if cost else "right",
+                ha="right" if is_left else "left",
                 va="center",
-                arrowprops={"arrowstyle": "-", "color": "#cccccc", "relpos": (not cost, 0.5)},
+                arrowprops={"arrowstyle": "-", "color": "#cccccc", "relpos": (is_left, 0.5)},
             )
             axes.update_datalim([(cost, height)])
-    axes.set(xlabel="Generations a question", ylabel="AUROC", xlim=(-0.42 * most, 1.6 * most))
+    axes.set(xlabel="Generations a question", ylabel="AUROC", xlim=(-0.55 * most, 1.6 * most))
     axes.set_xticks(distinct(points, "cost"))
-    axes.legend(loc="upper left", frameon=False)
     return figure
 
 

@@ -71,7 +71,7 @@ def _cost(results: dict[str, Any], samples: int) -> Section:
 
 def _learning(found: dict[str, Any]) -> Section:
     gain = found["last_doubling"]
-    verdict = "More would probably help" if gain["low"] > 0 else "No gain from more shows"
+    verdict = "More would probably help" if gain["low"] > 0 else "More would probably add little"
     records = [
         x | {"target": found["target"], "method": "detector", "marked": True}
         for x in found["learning"]
