@@ -120,7 +120,6 @@ def test_long_form_through_an_endpoint_that_is_sometimes_unreadable(
     run = jaxsep.open_run(out)
     assert 0 < run.unclustered == 60 - len(run.rows) < 60
     assert f"{run.unclustered} questions are left out" in logs
-    assert run.prompt(run.tasks[0]).chat_template
     assert {row.correct for row in run.rows} == {None}  # F1 is no measure of a sentence
     server.reply = lambda prompt: "Hmm" if len(prompt) % 11 in (0, 1, 2, 3) else fair_reply(prompt)
     logs += succeed(*command, *judge).err
@@ -136,7 +135,7 @@ def test_long_form_through_an_endpoint_that_is_sometimes_unreadable(
     run = jaxsep.open_run(out)
     assert (len(run.rows), run.unclustered, run.ungraded) == (60, 0, 0)
     for row in run.rows:
-        assert row.prompt.endswith(f"complete sentence.\nQuestion: {row.question}\nAnswer:")
+        assert row.prompt.endswith(f"complete sentence.\n{row.question}</s>[assistant]")
         said = [" ".join(f"{row.question} {sample}".split()) for sample in row.samples]
         assert row.cluster_ids == references.greedy_clusters(
             said, lambda a, b: len(a) % 2 == len(b) % 2
