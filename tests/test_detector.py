@@ -166,12 +166,13 @@ def test_calibration_holds_out_training_and_abstains(run, detector, flags, tmp_p
     assert "exists already" in refusal(*command)
 
 
-def test_saving_replaces_nothing(detector, tmp_path):
+def test_saving_replaces_nothing(detector, tmp_path, caplog):
     for name in ("hidden", "empty"):
         (tmp_path / name).mkdir()
     (tmp_path / "hidden/.env").write_text("mine")
     (tmp_path / "link").symlink_to(tmp_path / "empty")
     detector.save(tmp_path / "first")
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
     for name in ("hidden", "hidden/.env", "link", "first", "first/inner"):
         with pytest.raises(jaxsep.InputError, match=r"exists already|inside another|Cannot write"):
             detector.save(tmp_path / name)

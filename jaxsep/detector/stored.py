@@ -82,6 +82,7 @@ def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _about(storage: Storage) -> dict[str, Any] | None:
-    is_orbax = ocp.is_orbax_checkpoint(storage.path)
+    # Orbax takes any folder of folders for a checkpoint, and warns about each of them.
+    is_orbax = (storage.path / "_CHECKPOINT_METADATA").exists()
     about: Any = ocp.checkpointables_metadata(storage.path).custom_metadata if is_orbax else None
     return about if "risk_of" in (about or {}) else None

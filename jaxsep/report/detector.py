@@ -71,7 +71,8 @@ def _cost(results: dict[str, Any], samples: int) -> Section:
 
 def _learning(found: dict[str, Any]) -> Section:
     gain = found["last_doubling"]
-    verdict = "More would probably help" if gain["low"] > 0 else "More would probably add little"
+    verdict = "More would probably add little" if gain["high"] < 0.01 else "It is too early to tell"
+    verdict = "More would probably help" if gain["low"] > 0 else verdict
     records = [
         x | {"target": found["target"], "method": "detector", "marked": True}
         for x in found["learning"]
