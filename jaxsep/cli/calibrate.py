@@ -36,9 +36,8 @@ def main(values: flags.FlagValues) -> None:
     detector = score.detector_of(values)
     judge = loaded_llm(values) if values.judge or values.judge_url else None
     promise = values.max_error, values.confidence
-    (calibrated := detector.calibrate(questions, *promise, judge=judge, progress=True)).save(
-        values.out
-    )
+    calibrated = detector.calibrate(questions, *promise, judge=judge, progress=True)
+    calibrated.save(values.out)
     if found := calibrated.guarantee:
         if not sys.stdout.isatty():
             print_records([dataclasses.asdict(found)])

@@ -31,6 +31,12 @@ class PromptTemplate:
     chat_template: str | None = None  # Jinja; with it, the demonstrations are earlier turns
     with_context: bool = False
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "PromptTemplate":
+        """With tuples again where JSON has lists, so that it can be hashed."""
+        shown = tuple(map(tuple, fields["demonstrations"]))
+        return dataclasses.replace(cls(**fields), demonstrations=shown)
+
     def as_chat(self, tokenizer: Any) -> "PromptTemplate":
         """The same prompt through the tokenizer's chat template."""
         if not tokenizer.chat_template:

@@ -36,8 +36,7 @@ class Parts:
 
     @property
     def prompt(self) -> PromptTemplate:
-        shown = tuple(map(tuple, self.settings["prompt"]["demonstrations"]))
-        return PromptTemplate(**self.settings["prompt"] | {"demonstrations": shown})
+        return PromptTemplate.from_json(self.settings["prompt"])
 
 
 def keys_of(row: Related) -> list[int]:

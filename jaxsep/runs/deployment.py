@@ -25,7 +25,7 @@ def deployment(
 ) -> dict[str, Any]:
     """`scores` are every method's."""
     prober, (name, labels, known), own = fitted.prober, fitted.outcome, fitted.tested["slt"]
-    refined = evidence.refined(own, fitted.signals.measures, fitted.evidence_line)
+    refined = evidence.refined(own, fitted.measures, fitted.evidence_line)
     risks, sampled = calibration.held_out_risks(
         np.stack([own, refined]), labels, known, prober.folds
     )

@@ -32,7 +32,6 @@ class Signals:
         }
         long_form = run.manifest["settings"]["long_form"]
         self.doubts = np.array([evidence.doubt(row, long_form) for row in rows])
-        self.measures = np.array([evidence.measured(row, long_form) for row in rows])
         # A repeat would predict its twin, and make the weakest penalty look best.
         last = {(question_key(row.question), row.passage): n for n, row in enumerate(rows)}
         self._distinct = np.isin(np.arange(len(rows)), list(last.values()))
@@ -90,8 +89,14 @@ class Fitted:
         return {at: self.signals.tested(at) for at in POSITIONS}
 
     @functools.cached_property
+    def measures(self) -> Float[np.ndarray, " rows"]:
+        """What a cascade would find by sampling."""
+        long_form = self.prober.run.manifest["settings"]["long_form"]
+        return np.array([evidence.measured(row, long_form) for row in self.prober.rows])
+
+    @functools.cached_property
     def evidence_line(self) -> list[float]:
-        return evidence.expectation(self.tested["slt"], self.signals.measures)
+        return evidence.expectation(self.tested["slt"], self.measures)
 
     def parts(self) -> Parts:
         run, (columns, heads) = self.prober.run, self._heads()

@@ -73,8 +73,8 @@ class Run:
     def prompt(self, task: str) -> PromptTemplate:
         template = self.manifest["settings"]["prompt"]
         own = self.manifest["data"][self.tasks.index(task)]
-        shown = tuple(map(tuple, own.get("demonstrations", template["demonstrations"])))
-        return PromptTemplate(**template | {"demonstrations": shown})
+        shown = own.get("demonstrations", template["demonstrations"])
+        return PromptTemplate.from_json(template | {"demonstrations": shown})
 
     @functools.cached_property
     def rows(self) -> list[Row]:
