@@ -162,7 +162,11 @@ def test_taps_layers_and_a_chat_template(llama, job, tmp_path):
     assert "add_generation_prompt" in run.manifest["settings"]["prompt"]["chat_template"]
     assert run.rows[0].prompt.endswith("[assistant]")
     for tap in ("mlp", "residual"):
-        expected = jaxsep.load_model(llama).activations([run.rows[0].prompt_tokens], tap=tap).hidden
+        expected = (
+            jaxsep.load_model(llama, "float32")
+            .activations([run.rows[0].prompt_tokens], tap=tap)
+            .hidden
+        )
         np.testing.assert_allclose(
             run.activations("tbg", tap=tap)[0], expected[1:, 0, -1], atol=5e-4
         )
@@ -245,6 +249,7 @@ def test_a_gated_model_says_how_to_get_access(tmp_path):
             f"--out={tmp_path}",
         ]
         variables = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        variables.pop("HF_HUB_OFFLINE", None)
         result = subprocess.run(command, env=variables, capture_output=True, text=True)
         server.shutdown()
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)

@@ -53,8 +53,11 @@ def test_the_head_is_pure_and_refuses_other_shapes():
     head, states = Head(center, weights, 0.7, 0.1, 2.0, -1.0), random.normal(size=(4, 3, 2, 5))
     surprisal = 9 * random.random((4, 3))
     score = ((states - center) * weights).sum((2, 3)) + 0.7 * np.log(1 + surprisal) + 0.1
-    for risk in (head.risk, jax.jit(head.risk), jax.vmap(head.risk), jax.pmap(head.risk)):
+    for risk in (head.risk, jax.jit(head.risk), jax.vmap(head.risk)):
         np.testing.assert_allclose(risk(states, surprisal), expit(2 * score - 1), atol=1e-5)
+    each = slice(jax.device_count())
+    found = jax.pmap(head.risk)(states[each], surprisal[each])
+    np.testing.assert_allclose(found, expit(2 * score[each] - 1), atol=1e-5)
     found = jax.jit(Head.risk)(head, states[0, 0], surprisal[0, 0])
     assert found == pytest.approx(expit(2 * score[0, 0] - 1), abs=1e-5)
     with pytest.raises(jaxsep.InputError, match="Expected states"):

@@ -46,7 +46,7 @@ def demo_prompts(count):
 
 @pytest.fixture(scope="module")
 def model(llama):
-    return jaxsep.load_model(llama)
+    return jaxsep.load_model(llama, "float32")
 
 
 def test_every_answer_matches_the_reference_under_frequent_stops(llama, model):
@@ -121,9 +121,9 @@ def test_a_long_prefix_is_read_in_rows_and_a_kept_one_only_where_it_is_new(
         assert starts == expected
 
 
-@pytest.mark.parametrize("mesh", [None, (2, 2)])
+@pytest.mark.parametrize("mesh", [None, (2, 2)][: jax.device_count() // 4 + 1])
 def test_written_answers_are_scored_as_the_reference_scores_them(llama, mesh):
-    model, random = jaxsep.load_model(llama, mesh=mesh), np.random.default_rng(0)
+    model, random = jaxsep.load_model(llama, "float32", mesh=mesh), np.random.default_rng(0)
     start = random.integers(3, 300, 300).tolist()
     prompts = [
         prompt._replace(given=n % 5)

@@ -91,7 +91,10 @@ def test_cached_decoding_after_a_shared_prefix(family, dtype, tolerance):
 
 def test_longrope_is_chosen_once_for_each_prompt(tmp_path):
     reference = tiny.save_decoder(tmp_path, "phi3", eos_token_id=None, **longrope(20))
-    model, prompts = jaxsep.load_model(tmp_path), random_prompts(5, 6, 20)  # ends at 20, 21, 35
+    model, prompts = (
+        jaxsep.load_model(tmp_path, "float32"),
+        random_prompts(5, 6, 20),
+    )  # ends at 20, 21, 35
     batch = jaxsep.sample(
         model,
         jax.random.key(0),
@@ -109,7 +112,7 @@ def test_longrope_is_chosen_once_for_each_prompt(tmp_path):
 
 
 def test_masks_layers_and_positions_narrow_activations(llama):
-    model, prompts = jaxsep.load_model(llama), random_prompts(2, 9)
+    model, prompts = jaxsep.load_model(llama, "float32"), random_prompts(2, 9)
     ids, mask = references.left_padded(prompts)
     left = model.activations(ids, mask=mask, layers=[-1, 1], positions=[-2, -1])
     ids[0], mask[0] = np.roll(ids[0], 9), np.roll(mask[0], 9)
@@ -122,7 +125,7 @@ def test_masks_layers_and_positions_narrow_activations(llama):
 
 def test_a_prompt_longer_than_a_block_of_queries(llama):
     (prompt,) = random_prompts(attention.QUERY_BLOCK + 40)
-    found = jaxsep.load_model(llama).activations([prompt]).hidden[:, 0]
+    found = jaxsep.load_model(llama, "float32").activations([prompt]).hidden[:, 0]
     references.assert_states_close(
         found, references.forward(tiny.reference(llama), prompt)[1], 1e-3
     )

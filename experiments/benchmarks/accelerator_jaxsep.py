@@ -66,11 +66,9 @@ def main(_: list[str]) -> None:
         drawn = sum(count for count, _ids in cluster(judge, answered()))
         seconds.append(time.perf_counter() - start)
     device = f"{jax.device_count()} x {jax.devices()[0].device_kind}, {dtype.name}"
-    print(
-        json.dumps(
-            {"device": device, "seconds": seconds[-1], "tokens": drawn, "pairs": judge.pairs}
-        )
-    )
+    peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+    timing = {"first": seconds[0], "seconds": seconds[1], "peak": peak}
+    print(json.dumps({"device": device, "tokens": drawn, "pairs": judge.pairs, **timing}))
 
 
 if __name__ == "__main__":

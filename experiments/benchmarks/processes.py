@@ -1,11 +1,12 @@
 """Timing a command in a process of its own, so that its memory and threads are its own too."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Measured(NamedTuple):
@@ -13,10 +14,16 @@ class Measured(NamedTuple):
     peak_bytes: int
     output: str
 
+    @property
+    def result(self) -> Any:
+        return json.loads(self.output)
 
-def measure(module: str, *flags: str, given: str = "", **variables: str) -> Measured:
+
+def measure(
+    module: str, *flags: str, given: str = "", python: str = sys.executable, **variables: str
+) -> Measured:
     """Runs `python -m module flags`, with `given` on its standard input."""
-    command = [sys.executable, "-m", module, *flags]
+    command = [python, "-m", module, *flags]
     with tempfile.TemporaryFile("w+") as stdin, tempfile.TemporaryFile("w+") as stdout:
         stdin.write(given)
         stdin.seek(0)

@@ -45,6 +45,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("context", False, "Put each question's context in its prompt.", values)
     about = "Take the demonstrations from each data set's own rows, which are then not labelled."
     flags.DEFINE_boolean("own_demonstrations", False, about, values)
+    about = "Take answers with no word in common to differ, unread. Some entropies come out higher."
+    flags.DEFINE_boolean("fast", False, about, values)
     flags.DEFINE_boolean("p_true", False, "Also compute the p(True) baseline.", values)
     about = "Take this many questions of each shuffled data set. By default all."
     flags.DEFINE_integer("limit", None, about, 1, flag_values=values)
@@ -118,6 +120,7 @@ def settings_of(values: flags.FlagValues) -> Settings:
         layers=_layers(values.layers) if values.layers else None,
         prompt=dataclasses.replace(form.prompt, with_context=values.context),
         own_demonstrations=values.own_demonstrations and not values.long_form,
+        fast=values.fast,
         **{name: getattr(values, name) for name in given},
     )
 

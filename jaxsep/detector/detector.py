@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from tqdm import tqdm
 
 from jaxsep.data.questions import Question
@@ -166,7 +165,8 @@ class Detector(stored.Parts):
         asked = self._held_out(as_questions(questions))
         generated = self._models.answerer.generate(asked)
         bar = tqdm(generated, "Answering", len(asked), unit="question", disable=not progress)
-        answers, *scores = zip(*((x.answer, *self._scores(x)) for x in bar), strict=True)
+        found = ((x.answer, self._late(x)[0], self._early(x)[0]) for x in bar)
+        answers, *scores = zip(*found, strict=True)
         cases = [(x.question, x.answers, answer) for x, answer in zip(asked, answers, strict=True)]
         grades = judge.grade(cases) if judge else [is_correct(a, right) for _, right, a in cases]
         if unread := grades.count(None):  # leaving them out could hide errors
@@ -204,24 +204,25 @@ class Detector(stored.Parts):
         _log.info("%s. Calibrating on %d.", account, len(usable))
         return usable
 
-    def _scores(self, reading: Reading) -> Float[np.ndarray, " 2"]:
-        """After the answer, and before it."""
-        late = self.head.score(reading.slt, reading.surprisal)
-        return np.array([late, self.early_head.score(reading.tbg, reading.first_entropy)], float)
+    def _late(self, reading: Reading) -> tuple[float, float]:
+        return self.head.on_host(reading.slt, reading.surprisal)
+
+    def _early(self, reading: Reading) -> tuple[float, float]:
+        return self.early_head.on_host(reading.tbg, reading.first_entropy)
 
     def _assessed(
         self, question: Question, reading: Reading, is_own: bool
     ) -> tuple[Question, Answer, float]:
-        (late, early), text = self._scores(reading), reading.answer
-        head, score = (self.early_head, early) if text is None else (self.head, late)
+        text = reading.answer
+        score, risk = self._early(reading) if text is None else self._late(reading)
         is_gradable = text is not None and not self.settings["long_form"]
         answer = Answer(
             question.id,
             question.question,
             text,
-            risk=None if text == "" and not is_own else float(head.risk_of_score(score)),
+            risk=None if text == "" and not is_own else risk,
             risk_of=self.risk_of,
-            abstain=bool(late > self.guarantee.threshold) if self.guarantee and is_own else None,
+            abstain=score > self.guarantee.threshold if self.guarantee and is_own else None,
             correct=is_correct(text or "", question.answers) if is_gradable else None,
         )
         return question, answer, score

@@ -1,9 +1,12 @@
 """The scoring head: a pure function of one generation's states and surprisal."""
 
-from typing import NamedTuple
+import functools
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsep.errors import InputError
@@ -37,7 +40,7 @@ class Head(NamedTuple):
                 f"Expected states [..., layers, D] of shape {expected}, for surprisals of shape "
                 f"{surprisal.shape}; got {states.shape}."
             )
-        return _score(self, states, surprisal)
+        return _compiled_score(self, states, surprisal)
 
     def risk(
         self, states: Float[ArrayLike, "*rows layers D"], surprisal: Float[ArrayLike, "*rows"]
@@ -45,13 +48,24 @@ class Head(NamedTuple):
         return self.risk_of_score(self.score(states, surprisal))
 
     def risk_of_score(self, score: Float[ArrayLike, "*rows"]) -> Float[Array, "*rows"]:
-        return jax.nn.sigmoid(self.slope * jnp.asarray(score) + self.intercept)
+        return _risk(jnp, self, jnp.asarray(score))
+
+    def on_host(
+        self, states: Float[np.ndarray, "layers D"], surprisal: float
+    ) -> tuple[float, float]:
+        """One row's score and risk, in NumPy: a call to the device would wait behind a model's."""
+        score = _score(np, self, states, np.asarray(surprisal))
+        return float(score), float(_risk(np, self, score))
 
 
-@jax.jit
-def _score(
-    head: Head, states: Float[Array, "*rows layers D"], surprisal: Float[Array, "*rows"]
-) -> Float[Array, "*rows"]:
-    centred = states.astype(jnp.float32) - jnp.broadcast_to(head.center, states.shape)
-    read = jnp.tensordot(centred, head.weights, 2, precision="highest")
-    return read + head.surprisal_weight * jnp.log1p(surprisal.astype(jnp.float32)) + head.bias
+def _score(xp: ModuleType, head: Head, states: Any, surprisal: Any) -> Any:
+    center, weights = (xp.broadcast_to(x, states.shape) for x in (head.center, head.weights))
+    read = ((states.astype("float32") - center) * weights).sum((-2, -1))
+    return read + head.surprisal_weight * xp.log1p(surprisal.astype("float32")) + head.bias
+
+
+_compiled_score = jax.jit(functools.partial(_score, jnp))
+
+
+def _risk(xp: ModuleType, head: Head, score: Any) -> Any:
+    return xp.exp(-xp.logaddexp(0, -(head.slope * score + head.intercept)))

@@ -16,7 +16,7 @@ from jaxsep.errors import InputError
 from jaxsep.probes.folds import Related, question_key
 from jaxsep.storage import Storage, check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks the setting `fast`, which has a default
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxsep.kernels.sorting import sorter
+
 
 def best_split(
     values: Float[ArrayLike, "*batch rows"], where: Bool[ArrayLike, "*#batch rows"] = True
@@ -58,21 +60,36 @@ def _evenness(ordered: Float[Array, " rows"], count: Array) -> Float[Array, " ro
     return -jnp.abs(jnp.arange(1, len(ordered) + 1, dtype=ordered.dtype) - count / 2)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _split(
     merit: Callable[[Array, Array], Array], values: Float[Array, "*batch rows"], where: Array
 ) -> Float[Array, "*batch"]:
     if values.shape[-1:] == (0,):
         raise ValueError("A split needs at least one value.")
+    filled, counts = _filled(values, where)
+    return _thresholds(merit, sorter(filled).sort(filled), counts)
 
-    def threshold(values: Float[Array, " rows"], where: Bool[Array, " rows"]) -> Float[Array, ""]:
-        # Values that do not count tie with the largest that does, and no cut falls between ties.
-        low = jnp.sort(jnp.where(where, values, values.max(where=where, initial=-jnp.inf)))
+
+@jax.jit
+def _filled(
+    values: Float[Array, "*batch rows"], where: Array
+) -> tuple[Float[Array, "*batch rows"], Float[Array, "*batch"]]:
+    """Values that do not count tie with the largest that does, and no cut falls between ties."""
+    where = jnp.broadcast_to(where, values.shape)
+    largest = values.max(-1, where=where, initial=-jnp.inf, keepdims=True)
+    return jnp.where(where, values, largest), where.sum(-1, dtype=values.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _thresholds(
+    merit: Callable[[Array, Array], Array], ordered: Float[Array, "*batch rows"], counts: Array
+) -> Float[Array, "*batch"]:
+    def threshold(low: Float[Array, " rows"], count: Float[Array, ""]) -> Float[Array, ""]:
         high = jnp.append(low[1:], low[-1])
-        best = jnp.argmax(jnp.where(high > low, merit(low, where.sum(dtype=low.dtype)), -jnp.inf))
+        merits = jnp.where(high > low, merit(low, count), -jnp.inf)
+        # The first of the best. A CPU's argmax takes four times as long.
+        best = jnp.where(merits == merits.max(), jnp.arange(len(low)), len(low) - 1).min()
         middle = (low[best] + high[best]) / 2
         between = jnp.where(middle < high[best], middle, low[best])
-        return jnp.where(jnp.isfinite(low).all(), between, jnp.nan)
+        return jnp.where(jnp.isfinite(low[0] + low[-1]), between, jnp.nan)  # NaN sorts last
 
-    where = jnp.broadcast_to(where, values.shape)
-    return jnp.vectorize(threshold, signature="(n),(n)->()")(values, where)
+    return jnp.vectorize(threshold, signature="(n),()->()")(ordered, counts)

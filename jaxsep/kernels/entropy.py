@@ -1,8 +1,13 @@
 """Entropies over sampled answers, in nats. A cluster id of -1 marks padding."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+_FEW = 12
 
 
 def discrete_semantic_entropy(cluster_ids: Int[ArrayLike, "*batch N"]) -> Float[Array, "*batch"]:
@@ -48,9 +53,11 @@ def monte_carlo_semantic_entropy(
     return _monte_carlo(jnp.asarray(cluster_ids), jnp.asarray(log_likelihoods, float))
 
 
-def naive_entropy(log_likelihoods: Float[ArrayLike, "*batch N"]) -> Float[Array, "*batch"]:
+def naive_entropy(
+    log_likelihoods: Float[ArrayLike, "*batch N"], where: Bool[ArrayLike, "*batch N"] | None = None
+) -> Float[Array, "*batch"]:
     """Minus the mean over samples of each sample's mean token log-probability."""
-    return -jnp.mean(jnp.asarray(log_likelihoods, float), axis=-1)
+    return -jnp.mean(jnp.asarray(log_likelihoods, float), axis=-1, where=where)
 
 
 def _together(ids: Int[Array, "*batch N"]) -> Bool[Array, "*batch N N"]:
@@ -60,12 +67,26 @@ def _together(ids: Int[Array, "*batch N"]) -> Bool[Array, "*batch N N"]:
 @jax.jit
 def _discrete(ids: Int[Array, "*batch N"]) -> Float[Array, "*batch"]:
     # Summing by cluster size gives equal partitions equal bits, so ties stay ties in an AUROC.
-    own_size = _together(ids).sum(-1)
-    sizes = jnp.broadcast_to(jnp.arange(1, ids.shape[-1] + 1), ids.shape)
-    samples = (own_size[..., None, :] == sizes[..., :, None]).sum(-1).astype(float)
-    total = jnp.maximum(samples.sum(-1, keepdims=True), 1)
-    surprise = jnp.log1p((total - sizes.astype(float)) / sizes.astype(float))
-    return (samples * surprise).sum(-1) / total[..., 0]
+    ids, numbers = jnp.moveaxis(ids, -1, 0), jnp.arange(ids.shape[-1])
+    total = jnp.maximum(_sum(lambda x: x >= 0, ids), 1).astype(float)
+    sizes = _each(lambda own: _sum(lambda x: (x == own) & (x >= 0), ids), ids)
+
+    def term(number: Int[Array, ""]) -> Float[Array, "*batch"]:
+        size = (number + 1).astype(float)
+        samples = _sum(lambda x: x == number + 1, sizes).astype(float)
+        return samples * jnp.log1p((total - size) / size)
+
+    return _sum(term, numbers) / total
+
+
+def _each(function: Callable[[Array], Array], items: Any) -> Any:
+    """A few are written out, so that a CPU vectorises over the batch and makes one pass."""
+    return list(map(function, items)) if 0 < len(items) <= _FEW else jax.vmap(function)(items)
+
+
+def _sum(function: Callable[[Array], Array], items: Any) -> Any:
+    terms = _each(function, items)
+    return sum(terms) if isinstance(terms, list) else terms.sum(0)
 
 
 def _cluster_surprise(

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxsep.kernels.sorting import sorter
+
 _Row = Float[Array, " rows"]
 
 
@@ -67,19 +69,21 @@ def _measure(
     labels, scores = jnp.asarray(labels, bool), jnp.asarray(scores, float)
     weights = jnp.ones(scores.shape[-1:]) if weights is None else jnp.asarray(weights, float)
     rank = max(labels.ndim, scores.ndim, weights.ndim)
-    return _batched(metric, *(jnp.array(x, ndmin=rank) for x in (labels, scores, weights)))
+    library = sorter(scores)
+    order = library.argsort(library.asarray(scores), stable=False)
+    arrays = labels, scores, weights, order
+    return _batched(metric, *(jnp.array(x, ndmin=rank, copy=None) for x in arrays))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _batched(metric: Callable[..., Array], *arrays: Array) -> Float[Array, "*batch"]:
-    def in_order(labels: Bool[Array, " rows"], scores: _Row, weights: _Row) -> Float[Array, ""]:
-        order = jnp.argsort(scores, stable=False)
+    def in_order(labels: _Row, scores: _Row, weights: _Row, order: _Row) -> Float[Array, ""]:
         labels, scores, weights = labels[order], scores[order], weights[order]
         rises = scores[1:] > scores[:-1]
         found = metric(jnp.where(labels, weights, 0), jnp.where(labels, 0, weights), rises)
         return jnp.where(jnp.isnan(scores).any(), jnp.nan, found)
 
-    return jnp.vectorize(in_order, signature="(n),(n),(n)->()")(*arrays)
+    return jnp.vectorize(in_order, signature="(n),(n),(n),(n)->()")(*arrays)
 
 
 def _around_ties(values: _Row, rises: Bool[Array, " rows-1"]) -> tuple[_Row, _Row]:

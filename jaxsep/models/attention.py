@@ -1,6 +1,7 @@
 """Causal grouped-query attention over whole prompts, which may follow a shared prefix."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +13,10 @@ from jaxsep.models.layers import product
 
 # Longer prompts attend a block of queries at a time, so that memory is linear in their length.
 QUERY_BLOCK = 512
+_NEAR, _TIERED_ROWS = (
+    24,
+    128,
+)  # entries that hold a short question and answer; fewer rows gain little
 _UNSEEN = 2**30  # a position in the future of every token
 _HIDDEN = -1e30  # the score of what a token may not see
 
@@ -50,6 +55,11 @@ class _Partial(NamedTuple):
         weights = jnp.exp(scores - peak)
         return cls(peak, weights.sum(-1, keepdims=True), mix(weights))
 
+    def merge(self, other: "_Partial") -> "_Partial":
+        peak = jnp.maximum(self.peak, other.peak)
+        a, b = jnp.exp(self.peak - peak), jnp.exp(other.peak - peak)
+        return _Partial(peak, a * self.total + b * other.total, a * self.mixed + b * other.mixed)
+
 
 def attend_after_prefix(
     queries: Float[Array, "R kv group d"],
@@ -71,13 +81,28 @@ def attend_after_prefix(
         jnp.where(on_prefix[:, None, None], scores, _HIDDEN),
         lambda w: product("rhgp,phd->rhgd", w.astype(queries.dtype), prefix.values, jnp.float32),
     )
-    second = jax.lax.platform_dependent(
-        queries, pool, entries, on_own, cpu=_row_by_row, default=_all_rows
-    )
-    peak = jnp.maximum(first.peak, second.peak)
-    a, b = jnp.exp(first.peak - peak), jnp.exp(second.peak - peak)
-    mixed = (a * first.mixed + b * second.mixed) / (a * first.total + b * second.total)
-    return mixed.astype(queries.dtype)
+    whole = first.merge(_near_then_far(queries, pool, entries, on_own))
+    return (whole.mixed / whole.total).astype(queries.dtype)
+
+
+def _near_then_far(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:
+    """Most rows are short, so only the rows that have them gather their later entries."""
+    gathered = functools.partial(jax.lax.platform_dependent, cpu=_row_by_row, default=_all_rows)
+    entries = jnp.where(seen, entries, 0)  # one entry, which stays in the processor's cache
+    count, near = len(queries), max(_NEAR, entries.shape[1] // 4)
+    if count < _TIERED_ROWS or entries.shape[1] < 2 * near:
+        return gathered(queries, pool, entries, seen)
+    is_long, size = seen[:, near:].any(-1), count // 8
+    long_rows = jnp.flatnonzero(is_long, size=count + size, fill_value=count)
+
+    def add_far(batch: Int[Array, ""], so_far: _Partial) -> _Partial:
+        rows = jax.lax.dynamic_slice_in_dim(long_rows, batch * size, size)
+        far = gathered(queries[rows], pool, entries[rows, near:], seen[rows, near:])
+        merged = far.merge(jax.tree.map(lambda x: x[rows], so_far))
+        return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), so_far, merged)
+
+    first = gathered(queries, pool, entries[:, :near], seen[:, :near])
+    return jax.lax.fori_loop(0, -(-is_long.sum() // size), add_far, first)
 
 
 def _all_rows(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:

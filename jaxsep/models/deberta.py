@@ -6,8 +6,8 @@ them out as a padded grid.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -105,11 +105,12 @@ class Layer(nnx.Module):
     def _heads(self, x: Float[Array, "*batch D"]) -> Float[Array, "*batch H d"]:
         return x.reshape(*x.shape[:-1], self.config.num_heads, -1)
 
+    @jax.jit
     def project(self, distances: Float[Array, "rows D"]) -> Float[Array, "2 rows H d"]:
+        """Queries and keys for relative positions. No input changes them."""
         query, key = self.distance_query or self.query, self.distance_key or self.key
         return self._heads(jnp.stack([query(distances), key(distances)]))
 
-    @jax.jit  # so that the layer is traced once, however many there are
     def __call__(
         self, x: Float[Array, "T D"], distances: Float[Array, "2 rows H d"], packed: Packed
     ) -> Float[Array, "T D"]:
@@ -189,22 +190,49 @@ class Deberta(nnx.Module):
         self.pooler = Linear(config.width, config.width, bias=True)
         self.classifier = Linear(config.width, len(config.labels), bias=True)
 
-    @jax.jit
-    def project_distances(self) -> list[Float[Array, "2 rows H d"]]:
-        """Each layer's queries and keys for relative positions. No input changes them."""
+    def stages(self) -> list["Stage"]:
+        """Run in order, they give logits. All middle layers are alike, and so compile only once."""
         table = self.distances[...]
-        if self.distance_norm is not None:
-            table = self.distance_norm(table)
-        return [layer.project(table) for layer in self.layers]
+        table = (
+            table
+            if self.distance_norm is None
+            else jax.jit(LayerNorm.__call__)(self.distance_norm, table)
+        )
+        *early, last = ((layer, layer.project(table)) for layer in self.layers)
+        stages: list[Stage] = [(_encode, parts) for parts in early]
+        if self.convolution is not None:
+            stages[0] = _encode_and_convolve, (*early[0], self.convolution)
+        embed = _embed, (self.embedding[...], self.embedding_norm)
+        return [embed, *stages, (_classify, (*last, self.pooler, self.classifier))]
 
-    def __call__(
-        self, packed: Packed, distances: Sequence[Float[Array, "2 rows H d"]]
-    ) -> Float[Array, "B labels"]:
-        """Logits. `distances` is from `project_distances`."""
-        x = embedded = self.embedding_norm(self.embedding[...][packed.tokens])
-        for number in range(self.config.num_layers - 1):
-            x = self.layers[number](x, distances[number], packed)
-            if number == 0 and self.convolution is not None:
-                x = self.convolution(embedded, x, packed)
-        first = self.layers[-1].first_tokens(x, distances[-1], packed)
-        return self.classifier(_gelu(self.pooler(first))).astype(jnp.float32)
+
+# A function of weights, what the stage before gave, and the batch; then those weights.
+Stage = tuple[Callable[[Any, Any, Packed], Array], Any]
+_Distances = Float[Array, "2 rows H d"]
+
+
+def _embed(
+    weights: tuple[Float[Array, "V D"], LayerNorm], _: None, packed: Packed
+) -> Float[Array, "T D"]:
+    table, norm = weights
+    return norm(table[packed.tokens])
+
+
+def _encode(
+    weights: tuple[Layer, _Distances], x: Float[Array, "T D"], packed: Packed
+) -> Float[Array, "T D"]:
+    layer, distances = weights
+    return layer(x, distances, packed)
+
+
+def _encode_and_convolve(
+    weights: tuple[Layer, _Distances, Convolution], x: Float[Array, "T D"], packed: Packed
+) -> Float[Array, "T D"]:
+    return weights[2](x, _encode(weights[:2], x, packed), packed)
+
+
+def _classify(
+    weights: tuple[Layer, _Distances, Linear, Linear], x: Float[Array, "T D"], packed: Packed
+) -> Float[Array, "B labels"]:
+    layer, distances, pooler, classifier = weights
+    return classifier(_gelu(pooler(layer.first_tokens(x, distances, packed)))).astype(jnp.float32)

@@ -1,5 +1,6 @@
 """Data parallelism. A lane is one position along a mesh's "data" axis, with work of its own."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -11,6 +12,19 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxsep.models.attention import KeyValue
 
 Tree = TypeVar("Tree")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Flat:
+    """Weights that are taken apart once. A large module takes milliseconds on each call."""
+
+    leaves: list[jax.Array]
+    structure: Any = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, tree: Any) -> "Flat":
+        return cls(*jax.tree.flatten(tree))
 
 
 def mesh_of(weight: jax.Array) -> Mesh:
@@ -25,10 +39,11 @@ def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) 
 
     The `own` arguments and the results gain a leading axis of lanes. Within a lane the compiler
     splits the work over the mesh's other axes. `donate` reuses the memory of the first `own`
-    argument.
+    argument. A `Flat` given as `shared` is put together again.
     """
 
     def in_lane(shared: Any, own: tuple) -> Any:
+        shared = shared.structure.unflatten(shared.leaves) if isinstance(shared, Flat) else shared
         results = function(shared, *jax.tree.map(lambda x: x[0], own))
         return jax.tree.map(lambda x: x[None], results)
 

@@ -147,7 +147,8 @@ class Run:
         )
         with self.storage.failure_reported("write", f"activations/{name}"):
             array.result().write(states).result()
-        lines = (json.dumps(dataclasses.asdict(row), ensure_ascii=False) + "\n" for row in rows)
+        records = ({name: getattr(row, name) for name in Row.__slots__} for row in rows)
+        lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
         self.storage.write(f"rows/{name}.jsonl", "".join(lines))
 
     def _open(self, shard: str, **options: Any) -> ts.Future:
@@ -196,6 +197,8 @@ def read_manifest(storage: Storage) -> dict[str, Any] | None:
         check_version(manifest, FORMAT_VERSION, str(storage.path / MANIFEST))
         if missing := sorted({"model", "nli", "data", "settings"} - set(manifest)):
             raise InputError(f"{storage.path / MANIFEST} is damaged: it lacks {missing[0]!r}.")
+        if manifest["format_version"] == 1:
+            manifest["settings"]["fast"] = False
     return manifest
 
 

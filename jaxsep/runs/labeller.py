@@ -12,7 +12,6 @@ from jaxtyping import Float
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
 from jaxsep.errors import InputError
-from jaxsep.kernels.entropy import discrete_semantic_entropy
 from jaxsep.models.decoder import Decoder, DecoderConfig, Sites
 from jaxsep.runs.folder import Row
 from jaxsep.runs.manifest import Settings
@@ -23,7 +22,7 @@ from jaxsep.sampling.packing import Prompt, check_fits, seed_of
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.state import Decoding, Samples
 from jaxsep.sampling.stopping import StopTable, answer_texts, stop_table
-from jaxsep.semantics.clustering import cluster
+from jaxsep.semantics.clustering import cluster, entropy_of_clusters
 from jaxsep.semantics.entailment import Judge
 from jaxsep.semantics.grading import is_correct
 
@@ -86,7 +85,7 @@ class Labeller:
             ((job, samples, texts), one_line(job.question.question), texts[1:])
             for job, samples, texts in self.answered(model, jobs, memory)
         )
-        for (job, samples, texts), cluster_ids in cluster(judge, answered):
+        for (job, samples, texts), cluster_ids in cluster(judge, answered, self.settings.fast):
             row = None if cluster_ids is None else self._row(job, samples, texts, cluster_ids)
             yield Labelled(job.key, row, np.stack([samples.tbg, samples.slt[0]]))
 
@@ -124,7 +123,7 @@ class Labeller:
             answer=texts[0],
             samples=texts[1:],
             cluster_ids=cluster_ids,
-            semantic_entropy=float(discrete_semantic_entropy(np.array(cluster_ids, np.int32))),
+            semantic_entropy=entropy_of_clusters(cluster_ids),
             correct=None if self.settings.long_form else is_correct(texts[0], question.answers),
             prompt_tokens=job.prompt.tokens.tolist(),
             tokens=_ragged(samples.tokens, samples.drawn),

@@ -10,7 +10,7 @@ from jaxsep.data.questions import Question, Task, one_line
 if TYPE_CHECKING:
     from jaxsep.models.decoder import DecoderConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Settings:
     prompt: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
     own_demonstrations: bool = False  # each task gives its own, in place of the prompt's
     long_form: bool = False  # only a judge can grade, and training leaves out middling entropies
+    fast: bool = False  # answers with no word in common are taken to differ, unread
 
     @classmethod
     def of_form(cls, long_form: bool) -> "Settings":

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxsep.errors import InputError
 
+_GROUP = 32
+
 
 class Candidates(NamedTuple):
     """The tokens that may come next, likeliest first. Log-probabilities are the model's own."""
@@ -47,7 +49,7 @@ class Choice:
     def candidates(self, logits: Float[Array, "rows V"]) -> Candidates:
         vocabulary = logits.shape[-1]
         count = min(self.top_k or vocabulary, vocabulary) if self.temperature else 1
-        top, tokens = jax.lax.top_k(logits, count)
+        top, tokens = top_k(logits, count)
         log_total, entropy = entropy_of(logits)
         weights = jax.nn.softmax(top / (self.temperature or 1))
         if self.top_p < 1:
@@ -55,6 +57,22 @@ class Choice:
         # Flat over dropped tokens by construction: a parallel sum of zeros could still round up.
         cumulative = jax.lax.cummax(jnp.where(weights > 0, weights.cumsum(-1), 0), axis=1)
         return Candidates(tokens, top - log_total[:, None], cumulative, entropy)
+
+
+def top_k(
+    logits: Float[Array, "rows V"], count: int
+) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"]]:
+    """`lax.top_k`, among the k groups with the highest peaks. A GPU would sort all the logits."""
+    rows, vocabulary = logits.shape
+    if count == 1 or 2 * count * _GROUP > vocabulary:
+        return jax.lax.top_k(logits, count)
+    padded = jnp.pad(logits, ((0, 0), (0, -vocabulary % _GROUP)), constant_values=-jnp.inf)
+    groups = padded.reshape(rows, -1, _GROUP)
+    best = jnp.sort(jax.lax.top_k(groups.max(-1), count)[1])  # in order, so that ties break alike
+    top, at = jax.lax.top_k(
+        jnp.take_along_axis(groups, best[..., None], 1).reshape(rows, -1), count
+    )
+    return top, jnp.take_along_axis(best, at // _GROUP, 1) * _GROUP + at % _GROUP
 
 
 def entropy_of(

@@ -2,7 +2,6 @@
 
 import collections
 import math
-import operator
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -19,6 +18,7 @@ from jaxsep.sampling.stopping import StopTable
 
 # Slots are as long as their longest prompt, so prompts of very different lengths run apart.
 _LENGTH_CLASSES = (128, 512, 2048, 8192, 32768)
+_COLLECTED = 16  # finished questions a transfer: their states are large
 
 
 def generate(
@@ -94,7 +94,8 @@ class Scheduler:
         self, model: Decoder, stop: StopTable, decoding: Decoding, packer: Packer, prefix: Prefix
     ):
         self.mesh = lanes.mesh_of(model.embedding[...])
-        self.model, self.stop = model, lanes.to_all(self.mesh, stop)
+        self.stop = lanes.to_all(self.mesh, stop)
+        self.model, self.both = lanes.Flat.of(model), lanes.Flat.of((model, self.stop))
         self.packer, self.capacity = packer, packer.capacity
         self.programs = Programs(self.mesh, decoding, self.capacity)
         count = self.mesh.shape["data"]
@@ -102,14 +103,16 @@ class Scheduler:
 
         cache = prefix.cover(model, self.programs, packer)
         blank = lanes.to_lanes(self.mesh, [packer.take([])] * count)
-        self.state = self.programs.start((model, self.stop), blank, cache)
+        self.state = self.programs.start(self.both, blank, cache)
 
     def run(self) -> Iterator[tuple[int, Samples]]:
-        waiting = np.zeros(len(self.occupants), int)
+        waiting, finished = np.zeros(len(self.occupants), int), []
         while self.packer.pending or (self.occupants >= 0).any():
             status = self._admit() if self._should_admit(waiting) else self._advance(waiting.max())
+            yield from self._fetch(finished)  # the caller works on these while the device runs
             busy, waiting = lanes.from_lanes(self.mesh, status)
-            yield from self._collect((self.occupants >= 0) & ~busy)
+            finished = list(self._collect((self.occupants >= 0) & ~busy))
+        yield from self._fetch(finished)
 
     def _should_admit(self, waiting: np.ndarray) -> bool:
         """When steps are about to run short of work, and the packs would be reasonably full."""
@@ -132,19 +135,24 @@ class Scheduler:
 
     def _advance(self, waiting: int) -> Status:
         width = next((w for w in self.programs.advance if w >= waiting), self.capacity.width)
-        self.state, status = self.programs.advance[width]((self.model, self.stop), self.state)
+        self.state, status = self.programs.advance[width](self.both, self.state)
         return status
 
-    def _collect(self, finished: np.ndarray) -> Iterator[tuple[int, Samples]]:
-        while finished.any():
-            slots = np.argsort(~finished, kind="stable")[:, : self.capacity.pack_prompts]
-            sent = lanes.to_lanes(self.mesh, list(slots.astype(np.int32)))
+    def _collect(self, finished: np.ndarray) -> Iterator[tuple[np.ndarray, Samples]]:
+        """Frees the finished slots. Gives batches on the device, with their prompts' indices."""
+        indices = np.where(finished, self.occupants, -1)
+        self.occupants[finished] = -1
+        order = np.argsort(~finished, kind="stable").astype(np.int32)
+        size = min(_COLLECTED, self.capacity.slots)
+        for start in range(0, finished.sum(-1).max(), size):
+            slots = order[:, start : start + size]
+            sent = lanes.to_lanes(self.mesh, [np.resize(own, size) for own in slots])
             batch = self.programs.collect(None, self.state.questions, sent)
-            batch = lanes.from_lanes(self.mesh, batch)
-            for lane, place in np.argwhere(np.take_along_axis(finished, slots, -1)):
-                at = lane, slots[lane, place]
-                index, self.occupants[at], finished[at] = int(self.occupants[at]), -1, False
-                yield (
-                    index,
-                    jax.tree.map(np.copy, jax.tree.map(operator.itemgetter((lane, place)), batch)),
-                )
+            yield np.take_along_axis(indices, slots, -1), batch
+
+    def _fetch(self, finished: list[tuple[np.ndarray, Samples]]) -> Iterator[tuple[int, Samples]]:
+        for indices, batch in finished:
+            leaves, structure = jax.tree.flatten(lanes.from_lanes(self.mesh, batch))
+            for lane, place in np.argwhere(indices >= 0):
+                own = structure.unflatten(leaf[lane, place].copy() for leaf in leaves)
+                yield int(indices[lane, place]), own

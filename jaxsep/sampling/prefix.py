@@ -31,10 +31,10 @@ class Prefix:
         tokens = first.tokens[: packer.shared]
         is_long = first.final_length(packer.new_tokens) > model.config.rope.long_after
         known = shared_length(self._tokens, tokens) if is_long == self._is_long else 0
-        cache = programs.resize_prefix(None, self._cache) if known else programs.no_prefix(model)
-        mesh = lanes.mesh_of(model.embedding[...])
+        mesh, flat = lanes.mesh_of(model.embedding[...]), lanes.Flat.of(model)
+        cache = programs.resize_prefix(None, self._cache) if known else programs.no_prefix(flat)
         for start in range(known, len(tokens), packer.capacity.pack_tokens):
             pack = lanes.to_lanes(mesh, [packer.prefix(start)] * mesh.shape["data"])
-            cache = programs.extend_prefix(None, cache, pack, programs.read(model, pack, cache))
+            cache = programs.extend_prefix(None, cache, pack, programs.read(flat, pack, cache))
         self._tokens, self._is_long, self._cache = tokens, is_long, cache
         return cache

@@ -5,29 +5,36 @@ founds a cluster, and every other answer left must be compared with it: those co
 by side, and no other is ever made.
 """
 
+import collections
+import functools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from jaxsep.kernels.entropy import discrete_semantic_entropy
 from jaxsep.semantics.entailment import Judge, Pair
+from jaxsep.semantics.screening import may_agree
 
 Item = TypeVar("Item")
 _Rounds = Generator[list[Pair], list[Any], list[int]]
 
 
 def cluster(
-    judge: Judge, questions: Iterable[tuple[Item, str, Sequence[str]]]
+    judge: Judge, questions: Iterable[tuple[Item, str, Sequence[str]]], fast: bool = False
 ) -> Iterator[tuple[Item, list[int] | None]]:
     """Takes (item, question, answers) and yields (item, cluster ids) as each question finishes.
 
     Questions are read only as fast as the judge needs them, so the input can be a stream. A
-    question has no ids if the judge gave no verdict on one of its pairs.
+    question has no ids if the judge gave no verdict on one of its pairs. With `fast`, the judge
+    sees only the pairs that `may_agree`.
     """
     unread, in_progress = iter(questions), 0
     while True:
         if (judge.wants_more or not in_progress) and (entry := next(unread, None)):
             item, question, answers = entry
             in_progress += 1
-            ready = [_Question(item, _rounds(question, answers))]
+            ready = [_Question(item, _rounds(question, answers, fast))]
         elif in_progress:
             ready = [owner for (owner, at), verdict in judge.decide() if owner.record(at, verdict)]
         else:
@@ -50,7 +57,17 @@ def cluster_in_order(
             due += 1
 
 
-def _rounds(question: str, answers: Sequence[str]) -> _Rounds:
+def entropy_of_clusters(ids: Sequence[int]) -> float:
+    """Remembered by the clusters' sizes: a call to the device would wait behind a model's."""
+    return _entropy_of_sizes(tuple(sorted(collections.Counter(ids).values())))
+
+
+@functools.lru_cache(1 << 16)
+def _entropy_of_sizes(sizes: tuple[int, ...]) -> float:
+    return float(discrete_semantic_entropy(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)))
+
+
+def _rounds(question: str, answers: Sequence[str], fast: bool) -> _Rounds:
     """Yields the pairs that the greedy rule needs next, and is sent their verdicts."""
 
     def entailed(pairs: dict[str, Pair]) -> Generator[list[Pair], list[bool], dict[str, Pair]]:
@@ -64,8 +81,9 @@ def _rounds(question: str, answers: Sequence[str]) -> _Rounds:
     ids: dict[str, int] = {}
     while left:
         founder, *others = left
+        near = [a for a in others if not fast or may_agree(question, founder, a)]
         # A shorter answer seldom entails a longer one, and a "no" saves the other direction.
-        shorter_first = {a: (a, founder) if len(a) < len(founder) else (founder, a) for a in others}
+        shorter_first = {a: (a, founder) if len(a) < len(founder) else (founder, a) for a in near}
         one_way = yield from entailed(shorter_first)
         both_ways = yield from entailed({a: (pair[1], pair[0]) for a, pair in one_way.items()})
         ids |= dict.fromkeys([founder, *both_ways], max(ids.values(), default=-1) + 1)

@@ -1,8 +1,8 @@
 """Deciding entailment with an NLI model, in full batches of few shapes."""
 
-import bisect
 import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
@@ -18,10 +18,10 @@ from jaxsep.models import lanes
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.deberta import Deberta, DebertaConfig, Packed
 from jaxsep.models.deberta_loading import load_deberta
+from jaxsep.semantics.pair_queue import LONGEST_PAIR, PairQueue, Waiting, grid_rows
 
 Pair = tuple[str, str]  # premise, hypothesis
 
-_GRID_LENGTHS = (24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512)
 _TYPICAL_PAIR = 32  # tokens
 _BATCHES_AHEAD = 8  # enough waiting pairs to fill a batch with ones of similar length
 
@@ -58,9 +58,15 @@ def _in_order(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Waiting:
-    ticket: Hashable
-    tokens: list[int]
+class PendingLogits:
+    """`np.asarray` waits for the device, and gives [pairs, labels]."""
+
+    by_lane: Float[jax.Array, "lanes rows labels"]
+    counts: list[int]
+
+    def __array__(self, *_: Any, **__: Any) -> Float[np.ndarray, "pairs labels"]:
+        found = lanes.from_lanes(lanes.mesh_of(self.by_lane), self.by_lane)
+        return np.concatenate([own[:n] for own, n in zip(found, self.counts, strict=True)])
 
 
 class NliJudge:
@@ -69,13 +75,16 @@ class NliJudge:
     def __init__(self, model: Deberta, tokenizer: Any, batch_tokens: int | None = None):
         self.label, self.tokenizer = entailment_label(model.config.labels), tokenizer
         self.labels = [label.lower() for label in model.config.labels]
-        self.max_tokens = min(_GRID_LENGTHS[-1], model.config.context)
+        self.max_tokens = min(LONGEST_PAIR, model.config.context)
         self.batch_tokens = batch_tokens or batch_tokens_within(model.config, math.inf)
         self._mesh = lanes.mesh_of(model.embedding[...])
-        self._shared = model, model.project_distances()
-        self._classify = lanes.per_lane(_classify, self._mesh)
+        self._stages = [
+            (_program(stage, self._mesh), lanes.Flat.of(weights))
+            for stage, weights in model.stages()
+        ]
         self._submitted: list[tuple[Hashable, Pair]] = []
-        self._waiting: list[_Waiting] = []
+        self._waiting = PairQueue(self.batch_tokens, self._mesh.size)
+        self._running: list[tuple[list[Hashable], PendingLogits]] = []
 
     @classmethod
     def load(
@@ -97,7 +106,8 @@ class NliJudge:
     def fresh(self) -> "NliJudge":
         """The same model with a queue of its own, which no interrupted or parallel call shares."""
         other = copy.copy(self)
-        other._submitted, other._waiting = [], []
+        other._submitted, other._running = [], []
+        other._waiting = PairQueue(self.batch_tokens, self._mesh.size)
         return other
 
     @property
@@ -109,26 +119,31 @@ class NliJudge:
         self._submitted.append((ticket, pair))
 
     def decide(self) -> list[tuple[Any, bool]]:
-        return [(ticket, bool(row.argmax() == self.label)) for ticket, row in self._next_logits()]
+        tickets, logits = self._next_logits()
+        return list(zip(tickets, (logits.argmax(-1) == self.label).tolist(), strict=True))
 
     def probabilities(self, pairs: Sequence[Pair]) -> Float[np.ndarray, "pairs labels"]:
         """In the order of `labels`. No other pair may be waiting."""
         distinct = list(dict.fromkeys(pairs))
-        found = dict(zip(distinct, _in_order(self, distinct, self._next_logits), strict=True))
+        rows = _in_order(self, distinct, lambda: list(zip(*self._next_logits(), strict=True)))
+        found = dict(zip(distinct, rows, strict=True))
         logits = np.array([found[pair] for pair in pairs]).reshape(-1, len(self.labels))
         mass = np.exp(logits - logits.max(-1, keepdims=True))
         return mass / mass.sum(-1, keepdims=True)
 
-    def _next_logits(self) -> list[tuple[Any, Float[np.ndarray, " labels"]]]:
+    def _next_logits(self) -> tuple[list[Any], Float[np.ndarray, "pairs labels"]]:
         if self._submitted:
-            tickets, pairs = zip(*self._submitted, strict=True)
-            self._waiting += map(_Waiting, tickets, self.encode(pairs))
+            new, pairs = zip(*self._submitted, strict=True)
+            self._waiting.add(map(Waiting, new, self.encode(pairs)))
             self._submitted = []
-        batches, tokens, length = self._take_batches()
-        logits = self.logits([[pair.tokens for pair in batch] for batch in batches], tokens, length)
-        if not np.isfinite(logits).all():
+        if not self._running:
+            self._launch()
+        if len(self._waiting) * _TYPICAL_PAIR >= self.batch_tokens * self._mesh.size:
+            self._launch()  # the device runs this one while the host works on the other's results
+        tickets, pending = self._running.pop(0)
+        if not np.isfinite(logits := np.asarray(pending)).all():
             raise InputError("The entailment model gave non-finite logits. Are its weights sound?")
-        return list(zip((pair.ticket for batch in batches for pair in batch), logits, strict=True))
+        return tickets, logits
 
     def encode(self, pairs: Sequence[Pair]) -> list[list[int]]:
         """Too long a pair loses the start of its texts, so that the answers at their ends stay."""
@@ -139,50 +154,35 @@ class NliJudge:
 
     def logits(
         self, batches: Sequence[Sequence[Sequence[int]]], tokens: int, length: int
-    ) -> Float[np.ndarray, "pairs labels"]:
+    ) -> PendingLogits:
         """For one batch a lane, each of at most `tokens` in sequences of at most `length`."""
-        packs = [Packed.of(batch, tokens, _grid_rows(tokens, length), length) for batch in batches]
-        logits = self._classify(self._shared, lanes.to_lanes(self._mesh, packs))
-        logits = lanes.from_lanes(self._mesh, logits)
-        return np.concatenate([own[: len(b)] for own, b in zip(logits, batches, strict=True)])
+        packs = [Packed.of(batch, tokens, grid_rows(tokens, length), length) for batch in batches]
+        packed = lanes.to_lanes(self._mesh, packs)
+        x: Any = None
+        for program, weights in self._stages:
+            x = program(weights, x, packed)
+        return PendingLogits(x, list(map(len, batches)))
 
-    def _take_batches(self) -> tuple[list[list[_Waiting]], int, int]:
-        """The oldest pair sets the grid's length, and the longest pairs that fit it join in."""
-        length, count = _grid_length(len(self._waiting[0].tokens)), self._mesh.size
-        fitting = [pair for pair in self._waiting if len(pair.tokens) <= length]
-        fitting.sort(key=lambda pair: -_grid_length(len(pair.tokens)))
-        at_most = fitting[: count * _grid_rows(self.batch_tokens, length)]
-        few = sum(len(pair.tokens) for pair in at_most) <= count * self.batch_tokens // 2
-        tokens = max(self.batch_tokens // 4 if few else self.batch_tokens, length)
-        batches: list[list[_Waiting]] = [[] for _ in range(count)]
-        rows = _grid_rows(tokens, length)
-        for lane, batch in enumerate(batches):
-            room = tokens
-            for pair in fitting[lane::count]:
-                if len(pair.tokens) <= room and len(batch) < rows:
-                    batch.append(pair)
-                    room -= len(pair.tokens)
-        taken = {id(pair) for batch in batches for pair in batch}
-        self._waiting = [pair for pair in self._waiting if id(pair) not in taken]
-        return batches, tokens, length
+    def _launch(self) -> None:
+        batches, tokens, length = self._waiting.take()
+        logits = self.logits([[pair.tokens for pair in batch] for batch in batches], tokens, length)
+        self._running.append(([pair.ticket for batch in batches for pair in batch], logits))
 
 
-def _classify(shared: tuple[Deberta, list[jax.Array]], packed: Packed) -> jax.Array:
-    model, distances = shared
-    return model(packed, distances)
+_program = functools.cache(lanes.per_lane)
 
 
 def batch_bytes(config: DebertaConfig, tokens: int) -> int:
     """A generous estimate of what a device needs besides the weights."""
     distances = config.num_layers * 4 * config.span * config.width
-    scores = 6 * config.num_heads * min(_GRID_LENGTHS[-1], config.context)
+    scores = 6 * config.num_heads * min(LONGEST_PAIR, config.context)
     return 4 * (distances + tokens * (2 * config.mlp_width + 8 * config.width + scores))
 
 
 def batch_tokens_within(config: DebertaConfig, memory: float) -> int:
     """Enough to keep this kind of device busy, or fewer if that would take more memory."""
     tokens = 1024 if jax.default_backend() == "cpu" else 16384
-    while tokens > _GRID_LENGTHS[-1] and batch_bytes(config, tokens) > memory:
+    while tokens > LONGEST_PAIR and batch_bytes(config, tokens) > memory:
         tokens //= 2
     return tokens
 
@@ -194,12 +194,3 @@ def entailment_label(labels: Sequence[str]) -> int:
             f"Expected an NLI model with the label 'entailment'; its id2label has {list(labels)}."
         )
     return names.index("entailment")
-
-
-def _grid_length(tokens: int) -> int:
-    return _GRID_LENGTHS[bisect.bisect_left(_GRID_LENGTHS, tokens)]
-
-
-def _grid_rows(tokens: int, length: int) -> int:
-    """Enough rows to use up `tokens` with pairs a little shorter than the grid."""
-    return -(-tokens * 7 // (length * 6))

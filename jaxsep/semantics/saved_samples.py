@@ -1,5 +1,6 @@
 """Semantic entropy of answers that were sampled elsewhere."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.entailment import Judge
 from jaxsep.semantics.judges import LoadedJudge, load_judge
 
+_ROWS_AT_ONCE = 32
 _log = logging.getLogger(__name__)
 
 
@@ -52,28 +54,35 @@ def measure(
         _log.warning("%d rows lack some log-probabilities, and get the discrete form only.", count)
     questions = ((one_line(question), saved.texts) for question, saved in rows)
     unreadable = 0
-    for (_, saved), ids in zip(rows, cluster_in_order(judge, questions), strict=True):
-        unreadable += ids is None
-        yield {"cluster_ids": ids, **_entropies(ids, saved, summed)}
+    clustered = zip(cluster_in_order(judge, questions), (saved for _, saved in rows), strict=True)
+    while batch := list(itertools.islice(clustered, _ROWS_AT_ONCE)):
+        unreadable += sum(ids is None for ids, _ in batch)
+        yield from _entropies(batch, summed)
     if unreadable:
         _log.warning("%d rows have no entropy: a reply of the judge could not be read.", unreadable)
 
 
-def _entropies(ids: list[int] | None, saved: SavedSamples, summed: bool) -> dict[str, float | None]:
-    if not ids:
-        return {"semantic_entropy": None}
-    padding = 0, round_up(len(ids), 16) - len(ids)  # so that few shapes are compiled
-    padded = np.pad(np.array(ids, np.int32), padding, constant_values=-1)
-    found = {"semantic_entropy": kernels.discrete_semantic_entropy(padded)}
-    if saved.log_likelihoods:
-        means = np.divide(saved.log_likelihoods, saved.lengths or 1)
-        weights = np.pad(saved.log_likelihoods if summed else means, padding)
-        found["likelihood_semantic_entropy"] = kernels.semantic_entropy(padded, weights)
-        found["monte_carlo_semantic_entropy"] = kernels.monte_carlo_semantic_entropy(
-            padded, weights
-        )
-        found |= {"naive_entropy": kernels.naive_entropy(means)} if saved.lengths else {}
-    return {name: float(value) for name, value in found.items()}
+def _entropies(
+    batch: list[tuple[list[int] | None, SavedSamples]], summed: bool
+) -> Iterator[dict[str, Any]]:
+    shape = _ROWS_AT_ONCE, round_up(max(len(ids or ()) for ids, _ in batch), 16)  # few to compile
+    padded, (sums, means) = np.full(shape, -1, np.int32), np.zeros((2, *shape), np.float32)
+    for row, (ids, saved) in enumerate(batch):
+        padded[row, : len(ids or ())] = ids or ()
+        if ids and saved.log_likelihoods:
+            sums[row, : len(ids)] = saved.log_likelihoods
+            means[row, : len(ids)] = np.divide(saved.log_likelihoods, saved.lengths or 1)
+    weights = sums if summed else means
+    columns = {
+        "semantic_entropy": kernels.discrete_semantic_entropy(padded),
+        "likelihood_semantic_entropy": kernels.semantic_entropy(padded, weights),
+        "monte_carlo_semantic_entropy": kernels.monte_carlo_semantic_entropy(padded, weights),
+        "naive_entropy": kernels.naive_entropy(means, padded >= 0),
+    }
+    found = [(name, column.tolist()) for name, column in columns.items()]
+    for row, (ids, saved) in enumerate(batch):
+        known = 1 if not (ids and saved.log_likelihoods) else 4 if saved.lengths else 3
+        yield {"cluster_ids": ids} | {name: x[row] if ids else None for name, x in found[:known]}
 
 
 def _as_lists(value: Any) -> Any:

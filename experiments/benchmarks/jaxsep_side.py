@@ -1,0 +1,111 @@
+"""jaxsep's side of the comparisons that go through Python. Each runs in a process of its own."""
+
+import statistics
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxsep
+from experiments.benchmarks import arrays
+from jaxsep.data.readers import read_tasks
+from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.models.decoder_loading import load_decoder
+from jaxsep.probes.logistic import fit_logistic
+from jaxsep.runs.labeller import Labeller
+from jaxsep.runs.manifest import Settings
+from jaxsep.sampling import engine
+from jaxsep.sampling.choice import Choice
+from jaxsep.sampling.state import Decoding, Sites
+from jaxsep.sampling.stopping import stop_table
+from third_party.driving import serve, timed
+
+
+def peak() -> float:
+    """The best rate of float32 matrix products, in JAX or NumPy, in operations a second."""
+    x = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+    on_device, square = jax.device_put(x), jax.jit(lambda x: x @ x)
+    products = [lambda: square(on_device).block_until_ready(), lambda: x @ x]
+    return 2 * len(x) ** 3 / min(timed(product)[0] for product in products for _ in range(30))
+
+
+def _labeller(model: str, data: str, count: int) -> tuple[Any, Labeller, list[Any]]:
+    checkpoint, settings = Checkpoint.open(model), Settings()
+    decoder = load_decoder(checkpoint, "float32")
+    labeller = Labeller(decoder.config, checkpoint.tokenizer, settings)
+    return decoder, labeller, list(labeller.jobs(read_tasks([data])[0], settings.prompt, count, ()))
+
+
+def generation(model: str, data: str, count: int) -> dict[str, Any]:
+    """Labelling without entailment. Compiled programs are read from the cache as it goes."""
+    decoder, labeller, jobs = _labeller(model, data, count)
+    return {"seconds": timed(list, labeller.answered(decoder, jobs, np.inf))[0] / count}
+
+
+def scoring(detector: str, data: str, count: int) -> dict[str, Any]:
+    """A detector in bulk, in turns with plain greedy generation, and then a question at a time."""
+    loaded, questions = jaxsep.Detector.load(detector), read_tasks([data])[0].shuffled(0)[:count]
+    decoder, labeller, jobs = _labeller(loaded.model["name"], data, count)
+    decoding = Decoding(50, 0, Choice(0), Sites((), ()), greedy_first=True)
+    stop = stop_table(decoder.config, labeller.tokenizer)
+    works = {
+        "greedy": lambda: list(engine.generate(decoder, [x.prompt for x in jobs], stop, decoding)),
+        "bulk": lambda: loaded.ask(questions),
+    }
+    turns = [[timed(work)[0] / count for work in works.values()] for _ in range(3)]
+    alone = [timed(loaded.ask, [question]) for question in questions[:1] + questions[:20]][1:]
+    return dict(zip(works, np.min(turns, 0).tolist(), strict=True)) | {
+        "one": statistics.median(seconds for seconds, _ in alone),
+        "answers": [answer.answer for _, (answer,) in alone],
+    }
+
+
+def dialogue(model: str, nli: str, questions: list[str]) -> dict[str, Any]:
+    """Also gives each turn's prompt, for the peer."""
+    first = jaxsep.Conversation(model, nli, dtype="float32")
+    assert first.speaker
+
+    def talk(asked: list[str]) -> list[Any]:
+        return list(map(first.new().ask, asked))
+
+    talk(questions[::-1][:8])  # reads compiled programs from the cache
+    seconds, turns = timed(talk, questions)
+    said = [(turn.question, turn.answer) for turn in turns]
+    rows = [
+        {
+            "question": turn.question,
+            "answer": turn.answer,
+            "prompt": first.speaker.prompter.text(turn.question, history=said[:number]),
+        }
+        for number, turn in enumerate(turns)
+    ]
+    return {"seconds": seconds / len(turns), "rows": rows}
+
+
+def probes(rows: int, width: int, layers: list[int]) -> dict[str, Any]:
+    """Seconds a probe, compiling included."""
+    seconds, objectives = 0.0, {}
+    for layer in layers:
+        states, targets = arrays.states(rows, width, layer)
+        taken, fitted = timed(_fit_all, states, targets)
+        seconds += taken
+        assert all(probe.converged for probe in fitted)
+        objectives[layer] = [
+            arrays.objective(probe.logits(states), probe.weights, labels)
+            for probe, labels in zip(fitted, targets, strict=True)
+        ]
+    return {"seconds": seconds / (2 * len(layers)), "objectives": objectives}
+
+
+def _fit_all(states: np.ndarray, targets: np.ndarray) -> list[Any]:
+    return jax.block_until_ready([fit_logistic(states, labels) for labels in targets])
+
+
+def kernels(rows: int) -> dict[str, Any]:
+    return arrays.time_kernels(
+        rows, jaxsep.discrete_semantic_entropy, jaxsep.best_split, jaxsep.auroc
+    )
+
+
+if __name__ == "__main__":
+    serve(peak, generation, scoring, dialogue, probes, kernels)
