@@ -18,9 +18,9 @@ from jaxsep.detector.ridge import fit_ridge
 from jaxsep.report import studies
 from jaxsep.report.sections import Section, as_text
 from jaxsep.report.table import distinct, pivot, select
-from jaxsep.runs.evaluate import Draws
 from jaxsep.studies.bench import Bench, TaskBench, estimates
 from jaxsep.studies.detection import detection
+from jaxsep.training.evaluate import Draws
 
 VALIDATION, TEST = (0, 1), (2, 3, 4)
 _LOG_PROBS = "sum mean worst first length"

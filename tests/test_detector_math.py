@@ -14,8 +14,8 @@ import jaxsep
 from jaxsep.detector import abstention, calibration, evidence
 from jaxsep.detector.head import Head
 from jaxsep.detector.ridge import PENALTIES, fit_ridge
-from jaxsep.runs.deployment import guarantee_trials
 from jaxsep.runs.folder import Row
+from jaxsep.training.deployment import guarantee_trials
 
 
 def ridge_reference(states, extras, target, penalty, kept=slice(None)):

@@ -34,9 +34,9 @@ def train_and_print(
     run: "Run", tap: str | None, studies: bool | None, form: str = "default"
 ) -> None:
     from jaxsep import hosts
-    from jaxsep.runs.train import train
     from jaxsep.studies.bench import Bench
     from jaxsep.studies.stored import study
+    from jaxsep.training.train import train
 
     results = train(run, tap, form)
     if len(run.tasks) > 1 if studies is None else studies:

@@ -7,7 +7,7 @@ from typing import Any
 from jaxsep.report import charts, table
 from jaxsep.report.names import RISKS, SAMPLING, shown
 from jaxsep.report.sections import Section
-from jaxsep.runs.deployment import CONFIDENCE, RESAMPLINGS
+from jaxsep.training.deployment import CONFIDENCE, RESAMPLINGS
 
 
 def sections(results: dict[str, Any], samples: int) -> Iterator[Section]:

@@ -4,8 +4,8 @@ import numpy as np
 
 from jaxsep.kernels.binarize import split_error
 from jaxsep.probes.targets import SPLITS
-from jaxsep.runs.evaluate import Draws
 from jaxsep.studies.bench import Bench, Tables, curve, estimates
+from jaxsep.training.evaluate import Draws
 
 _THRESHOLDS = 100
 

@@ -11,12 +11,12 @@ import numpy as np
 from jaxsep.data.demonstrations import plain_answer
 from jaxsep.data.questions import Question, one_line
 from jaxsep.errors import InputError
-from jaxsep.runs.evaluate import Bootstrap, estimate
 from jaxsep.runs.folder import Row, Run
 from jaxsep.semantics.entailment import Judge, Pair, decide_all
 from jaxsep.semantics.grading import is_correct, words
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.studies.bench import Records, Tables
+from jaxsep.training.evaluate import Bootstrap, estimate
 
 
 def agreement(run: Run, judge: LlmJudge, nli: Judge, questions: int = 30) -> Tables:

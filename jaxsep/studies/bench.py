@@ -13,10 +13,10 @@ from jaxsep.errors import InputError
 from jaxsep.kernels.metrics import auroc
 from jaxsep.probes import folds
 from jaxsep.probes.training import mean_of_defined
-from jaxsep.runs.detecting import Signals
-from jaxsep.runs.evaluate import Bootstrap, Draws, estimate
 from jaxsep.runs.folder import Run
-from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
+from jaxsep.training.detecting import Signals
+from jaxsep.training.evaluate import Bootstrap, Draws, estimate
+from jaxsep.training.probing import ACCURACY, Prober, Probing, agree_on
 
 Records = list[dict[str, Any]]
 Tables = dict[str, Records]

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from jaxsep.errors import InputError
-from jaxsep.runs.evaluate import Bootstrap, Draws
 from jaxsep.runs.folder import Run
 from jaxsep.studies.bench import Bench, Records, Tables, TaskBench, estimates
+from jaxsep.training.evaluate import Bootstrap, Draws
 
 _BINS = np.linspace(0, 1, 11)
 

@@ -7,12 +7,12 @@ from jaxsep import hosts
 from jaxsep.kernels.metrics import auroc
 from jaxsep.probes import training
 from jaxsep.probes.logistic import LogisticProbe
-from jaxsep.runs.detecting import METHODS, Signals
-from jaxsep.runs.evaluate import METRICS, Draws
 from jaxsep.runs.folder import POSITIONS
-from jaxsep.runs.probing import Prober
-from jaxsep.runs.scores import baseline_scores
 from jaxsep.studies.bench import PROBES, Bench, Records, Tables, TaskBench, curve, estimates
+from jaxsep.training.detecting import METHODS, Signals
+from jaxsep.training.evaluate import METRICS, Draws
+from jaxsep.training.probing import Prober
+from jaxsep.training.scores import baseline_scores
 
 _Logits = Float[np.ndarray, "layers+1 rows"]  # by each layer's probe, then by the band's
 

@@ -12,7 +12,7 @@ from jaxsep.detector.ridge import fit_ridge
 from jaxsep.detector.stored import Parts, keys_of
 from jaxsep.probes.folds import question_key
 from jaxsep.runs.folder import POSITIONS
-from jaxsep.runs.probing import Prober
+from jaxsep.training.probing import Prober
 
 METHODS = {"detector": "slt", "detector_tbg": "tbg"}
 _DEPTH = 0.75

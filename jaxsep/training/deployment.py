@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float
 
 from jaxsep.detector import abstention, calibration, evidence
 from jaxsep.kernels.metrics import auroc
-from jaxsep.runs.detecting import Fitted
-from jaxsep.runs.evaluate import Bootstrap, estimate
+from jaxsep.training.detecting import Fitted
+from jaxsep.training.evaluate import Bootstrap, estimate
 
 CONFIDENCE, RESAMPLINGS = 0.9, 200
 _ERROR_RATES = (0.05, 0.1, 0.2, 0.3, 0.5)

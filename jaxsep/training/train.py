@@ -10,12 +10,12 @@ from jaxsep import hosts
 from jaxsep.detector import stored
 from jaxsep.inert import as_csv
 from jaxsep.kernels.metrics import auroc
-from jaxsep.runs import detecting
-from jaxsep.runs.deployment import deployment
-from jaxsep.runs.evaluate import METRICS, Bootstrap, estimate
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
-from jaxsep.runs.probing import ACCURACY, Prober, Probing, agree_on
-from jaxsep.runs.scores import baseline_scores
+from jaxsep.training import detecting
+from jaxsep.training.deployment import deployment
+from jaxsep.training.evaluate import METRICS, Bootstrap, estimate
+from jaxsep.training.probing import ACCURACY, Prober, Probing, agree_on
+from jaxsep.training.scores import baseline_scores
 
 
 def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""From a labelled run to its probes, its detector and their evaluation."""
