@@ -7,8 +7,10 @@ import pytest
 import jaxsep
 from jaxsep.data import hub
 from jaxsep.data.demonstrations import plain_answer
+from jaxsep.data.dialogues import read_dialogues
 from jaxsep.data.questions import Question
-from jaxsep.data.readers import Columns, read_questions, read_tasks
+from jaxsep.data.readers import Columns, read_questions, read_records, read_tasks, read_written
+from jaxsep.data.saved_samples import read_saved
 
 CLEAN = """{"question": "Who?", "answers": ["Bond", "007"]}
 {"question": "いつ?", "answers": ["1.10"]}
@@ -174,6 +176,73 @@ def test_tables_and_documents_as_people_save_them(tmp_path, content):
 )
 def test_awkward_cells(tmp_path, content, name, expected):
     assert pairs(read(tmp_path, content, name)) == expected
+
+
+ROWS = [
+    ("Кто?", "007", "NA"),
+    ("いつ?", "1969", "None"),
+    ("من؟", "None", "007"),
+    ("Why?", "", "1.10"),
+]
+NAMES = ("id", "question", "answer", "sample_1")
+CELLS = [(str(number), *row) for number, row in enumerate(ROWS)]
+CSV = "".join(",".join(row) + "\n" for row in (NAMES, *CELLS))
+JSONL = "".join(json.dumps(dict(zip(NAMES, row, strict=True))) + "\n" for row in CELLS)
+READERS = {  # each gives the part of ROWS that it reads
+    "questions": lambda x: [(q.question, "".join(q.answers)) for q in read_tasks([x])[0].questions],
+    "written": lambda x: [(q.question, text) for q, text in read_written(x, Columns(), "answer")],
+    "saved": lambda x: [
+        (asked, *saved.texts) for asked, saved in map(read_saved, read_records(x, "question"))
+    ],
+    "dialogues": lambda x: [
+        (t.question, t.answer or "", *t.samples) for d in read_dialogues(x) for t in d.turns
+    ],
+}
+FORMS = {
+    "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "semicolons.csv": CSV.replace(",", " ; "),
+    "tabs.txt": CSV.replace(",", "\t"),
+    "header.csv": CSV.replace(",".join(NAMES), "ID, QUESTION ,Answer:,Sample1"),
+    "title.csv": "Questions,,,\n,,,\n" + CSV.replace("\n", "\n,,,\n\n"),
+    "joined.csv": CSV.replace("\n2,", f"\n\ufeff{','.join(NAMES)}\n2,"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "windows.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "names.jsonl": JSONL.replace("question", " Question ").replace("sample_1", "SAMPLE 1"),
+    "numbers.jsonl": JSONL.replace('"1969"', "1969").replace('"1.10"', "1.10"),
+    "joined.jsonl": JSONL.replace("{", "\ufeff{"),
+}
+FAULTS = {  # with the line that is to be named
+    "cells.csv": (CSV.replace("1969", "19,69"), 3),
+    "no question.csv": (CSV.replace("Why?", ""), 5),
+    "latin.csv": (CSV.replace("Why", "Z\udcfcrich"), 5),
+    "cut.jsonl": (JSONL.replace("}", "", 1), 1),
+    "title.jsonl": ("Questions\n" + JSONL, 1),
+    "nested.jsonl": (JSONL.replace('"Why?"', "[" * 600 + "]" * 600), 4),
+}
+
+
+@pytest.mark.parametrize("name", [*FORMS, *FAULTS])
+@pytest.mark.parametrize("reader", READERS)
+def test_every_reader_takes_files_as_people_save_them(tmp_path, reader, name):
+    content, line = FAULTS.get(name) or (FORMS[name], None)
+    (path := tmp_path / name).write_bytes(content.encode(errors="surrogateescape"))
+    if line:
+        with pytest.raises(jaxsep.InputError, match=rf"{name}, line {line}\b"):
+            READERS[reader](str(path))
+    else:
+        columns = {"saved": (0, 2), "dialogues": (0, 1, 2)}.get(reader, (0, 1))
+        assert READERS[reader](str(path)) == [tuple(row[n] for n in columns) for row in ROWS]
+
+
+def test_tables_of_messages_turns_and_numbered_samples(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("Questions\nChatID,role,content\na,user,Who?\nb,user,Why?\nb,assistant,NA")
+    assert [(x.id, x.turns[0].answer) for x in read_dialogues(path)] == [("a", None), ("b", "NA")]
+    path.write_text("dialogue,turn,question\na,1,Who?\na,2,Why?\na,2,When?")
+    with pytest.raises(jaxsep.InputError, match="line 4: a turn's number repeats"):
+        read_dialogues(path)
+    path.write_text('question,sample 10,sample 2,log likelihoods\nWho?,B,A,"[-1, -2]"')
+    assert read_saved(next(read_records(path, "question")))[1][:2] == (["A", "B"], [-1, -2])
 
 
 def write_parquet(path, rows):

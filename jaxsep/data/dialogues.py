@@ -2,11 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from jaxsep.data.limits import check_text
 from jaxsep.data.literals import Cell
 from jaxsep.data.readers import read_records
 from jaxsep.data.records import Record, plain_name
@@ -15,11 +16,11 @@ from jaxsep.errors import InputError
 
 MAX_TURNS = 2000
 MARKS = ("kind", "references", "repeats", "planted", "answer_type")  # passed on, never scored
-_NUMBERS = ("turn", "turn_id", "turn_number")
+_NUMBERS = ("turn", "turn_id", "turn_number", "turnid", "turnnumber")
 _GROUPS = [
     name + suffix
     for name in ("dialogue", "dialog", "conversation", "session", "chat", "thread")
-    for suffix in ("", "_id")
+    for suffix in ("", "_id", "id")
 ]
 _CONTENTS = ("content", "text", "parts", "refusal")
 
@@ -78,10 +79,13 @@ def dialogues_of(records: list[Record]) -> list[Dialogue]:
         if name in dialogues:
             raise record.error(f"the id {name!r} is used twice.")
         context, turns = _from_messages(record) if record.has("messages") else _from_turns(record)
-        if not 0 < len(turns) <= MAX_TURNS:
-            raise record.error(f"expected 1 to {MAX_TURNS} turns; got {len(turns)}.")
         dialogues[name] = Dialogue(name, turns, context or None)
     return list(dialogues.values())
+
+
+def _check_turns(record: Record, count: int) -> None:
+    if not 0 < count <= MAX_TURNS:
+        raise record.error(f"expected 1 to {MAX_TURNS} turns; got {count}.")
 
 
 def _whole_dialogues(records: list[Record]) -> Iterator[Record]:
@@ -115,10 +119,11 @@ def _grouped(records: list[Record]) -> dict[str, list[Record]]:
     for rows in grouped.values():
         if any(row.text(*_NUMBERS) for row in rows):
             rows.sort(key=_turn_number)
-            if len({(_turn_number(row), row.text("role")) for row in rows}) < len(rows):
-                raise rows[0].error(
-                    "a turn's number repeats. A column 'dialogue' tells them apart."
-                )
+            seen: dict[tuple[int, str], Record] = {}
+            for row in rows:
+                if seen.setdefault((_turn_number(row), row.text("role")), row) is not row:
+                    hint = "" if column else " A column 'dialogue' tells dialogues apart."
+                    raise row.error(f"a turn's number repeats.{hint}")
     return grouped
 
 
@@ -145,20 +150,21 @@ def _from_quac(article: Record) -> Iterator[Record]:
 def _from_turns(record: Record) -> tuple[str, list[Turn]]:
     if not record.has("turns"):
         raise record.error(f"no turns or messages. Its fields are {list(record.fields)[:10]}.")
-    rows, context = _parts(record, "turns", "turn"), record.text("context")
+    _check_turns(record, len(record.items("turns")))  # before any is read
+    rows, context = list(_parts(record, "turns", "turn")), record.text("context")
     if own := next((row for row in rows if row.text("context") not in ("", context)), None):
         raise own.error("a context belongs to the whole dialogue, not to a turn.")
     return context, list(map(read_turn, rows))
 
 
-def _parts(record: Record, name: str, kind: str) -> list[Record]:
+def _parts(record: Record, name: str, kind: str) -> Iterator[Record]:
     def part(number: int, item: Any) -> Record:
         fields = item if isinstance(item, Mapping) else {"question": item}
         return (
             item if isinstance(item, Record) else Record(f"{record.where}, {kind} {number}", fields)
         )
 
-    return [part(number, item) for number, item in enumerate(record.items(name), 1)]
+    return (part(number, item) for number, item in enumerate(record.items(name), 1))
 
 
 def read_turn(row: Record) -> Turn:
@@ -169,7 +175,7 @@ def read_turn(row: Record) -> Turn:
     answer = (
         None if given is None or (isinstance(given, Cell) and not given) else row.text("answer")
     )
-    has_samples = row.exactly("samples") not in (None, "") or row.has("sample_1")
+    has_samples = row.exactly("samples") not in (None, "") or bool(row.numbered("sample"))
     samples, log_likelihoods, _ = SavedSamples.of(row) if has_samples else (None, None, None)
     marks = {plain_name(name): x for name, x in row.fields.items() if plain_name(name) in MARKS}
     return Turn(question, answer, samples, log_likelihoods, marks)
@@ -188,15 +194,24 @@ def _from_messages(record: Record) -> tuple[str, list[Turn]]:
         if role == "user":
             if not turns or turns[-1][1]:
                 turns.append(([], []))
+            if len(turns) > MAX_TURNS:
+                raise message.error(f"expected 1 to {MAX_TURNS} turns; this starts one more.")
             turns[-1][0].append(text)
         elif not turns:
             context.append(text)
         elif role == "assistant":
             turns[-1][1].append(text)
+    _check_turns(record, len(turns))
+
+    def joined(texts: Iterable[str], what: str) -> str:
+        check_text(text := "\n".join(texts), record.where, what)
+        return text
+
     found = [
-        Turn("\n".join(asked), "\n".join(said).strip() if said else None) for asked, said in turns
+        Turn(joined(asked, "question"), joined(said, "answer").strip() if said else None)
+        for asked, said in turns
     ]
-    return "\n".join(filter(None, context)), found
+    return joined(filter(None, context), "context"), found
 
 
 def _message_text(message: Record) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from jaxsep.data import tables
 from jaxsep.data.literals import parse_json
 from jaxsep.data.records import Record, is_empty, plain_name
+from jaxsep.data.text import decoded
 from jaxsep.errors import InputError
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -22,16 +23,11 @@ def read_file(path: Path, *keys: str) -> Iterator[Record]:
     try:
         with path.open("rb") as file:
             start = file.peek(4)[:4]
-            content = b"" if start == b"PAR1" else file.read()
-        if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{path} is a workbook or an archive. Save its table as CSV.")
-        text = re.sub("\r\n?", "\n", content.decode("utf-8-sig"))
+            if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+                raise InputError(f"{path} is a workbook or an archive. Save its table as CSV.")
+            text = "" if start == b"PAR1" else decoded(path, file)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
     # Any such line makes it JSON, so that records under a title are never taken for questions.
     is_json = _STARTS_AS_JSON.match(text) or re.search(r'^[ \t]*\{"', text, re.MULTILINE)
     suffix = path.suffix.lower()
@@ -56,12 +52,16 @@ def _parquet(path: Path) -> Iterator[Record]:
 
 
 def _json(path: Path, text: str, key: str) -> Iterator[Record]:
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    # Files that were joined each bring their byte-order mark.
+    every_line = (line.removeprefix("\ufeff") for line in text.split("\n"))
+    lines = [(n, line) for n, line in enumerate(every_line, 1) if line.strip()]
     if len(lines) != 1 and (not lines or _json_object(lines[0][1])):
         return _json_lines(path, lines)
     try:
-        return _json_document(path, parse_json(text), key)
+        return _json_document(path, parse_json(text), key, lines[0][0])
     except json.JSONDecodeError as error:
+        if any(n == error.lineno and _json_object(line) for n, line in lines[1:2]):
+            return _json_lines(path, lines)  # that line is sound, so the first was cut short
         raise InputError(
             f"{path}, line {error.lineno}: expected one JSON object a line, or one JSON document "
             f"({error.msg})."
@@ -85,9 +85,9 @@ def _json_lines(path: Path, lines: list[tuple[int, str]]) -> Iterator[Record]:
         yield Record(f"{path}, line {number}", found[0])
 
 
-def _json_document(path: Path, document: Any, key: str) -> Iterator[Record]:
+def _json_document(path: Path, document: Any, key: str, line: int) -> Iterator[Record]:
     if isinstance(document, dict):
-        whole = Record(f"{path}, line 1", document)
+        whole = Record(f"{path}, line {line}", document)
         wrapped = [
             value
             for name, value in document.items()

@@ -1,12 +1,18 @@
 """Values that are spelled out in text, as JSON, pandas and NumPy write them. Nothing is run."""
 
 import ast
+import functools
 import json
 import re
 import warnings
 from typing import Any
 
-_QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1(\s+(?=['"]))?""")
+from jaxsep.data.limits import MAX_TEXT
+
+# A string that is never closed matches too. To fail at each of its quotes would be quadratic.
+_QUOTED = re.compile(
+    r"""(?:'(?:[^'\\]+|\\.)*'?|"(?:[^"\\]+|\\.)*"?)(\s+(?=['"]))?""", flags=re.DOTALL
+)
 
 
 class WrittenNumber(float):
@@ -23,6 +29,15 @@ class WrittenNumber(float):
 class Cell(str):
     """A table's cell, which may spell out a list or an object."""
 
+    @functools.cached_property
+    def spelled_out(self) -> list[Any] | dict[Any, Any] | None:
+        for parse in (parse_json, _parse_python):
+            try:
+                return found if isinstance(found := parse(self), list | dict) else None
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                continue
+        return None
+
 
 def parse_json(text: str) -> Any:
     return json.loads(text, parse_float=WrittenNumber, parse_constant=lambda _: None)
@@ -32,17 +47,15 @@ def unpacked(value: Any) -> Any:
     """The list or object that a cell spells out. Anything else stays as it is."""
     if not (isinstance(value, Cell) and re.match(r"""[\[{]|\(['"]|array\(""", value)):
         return value
-    for parse in (parse_json, _parse_python):
-        try:
-            return found if isinstance(found := parse(value), list | dict) else value
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
-    return value
+    return value if value.spelled_out is None else value.spelled_out
 
 
 def _parse_python(text: str) -> Any:
+    # A syntax tree takes hundreds of bytes for each character outside the strings.
+    if len(text) > MAX_TEXT and len(_QUOTED.sub("''", text)) > MAX_TEXT:
+        raise ValueError("too many values")
     # NumPy leaves out the commas, and Python would then join the strings into one.
-    text = _QUOTED.sub(lambda string: string[0] + ("," if string[2] else ""), text)
+    text = _QUOTED.sub(lambda string: string[0] + ("," if string[1] else ""), text)
     with warnings.catch_warnings(action="ignore"):
         return _value(ast.parse(text, mode="eval").body)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsep.data import files, hub, published
+from jaxsep.data.limits import check_text
 from jaxsep.data.questions import Question, Task, digest
 from jaxsep.data.records import Record, plain_name
 from jaxsep.errors import InputError
@@ -66,8 +67,9 @@ def read_questions(source: str | Path, columns: Columns = Columns()) -> list[Que
 
 def read_written(source: str, columns: Columns, written: str) -> list[tuple[Question, str]]:
     """Questions, each with the answer in its field `written`, which is no reference."""
-    records = list(read_records(_named(source)[1], columns.question or "question"))
-    if records and not any(record.has(written) for record in records):
+    if not (records := list(read_records(_named(source)[1], columns.question or "question"))):
+        raise InputError(f"{source} has no questions.")
+    if not any(record.has(written) for record in records):
         raise records[0].error(
             f"no field {written!r}. Its fields are {list(records[0].fields)[:10]}."
         )
@@ -75,7 +77,7 @@ def read_written(source: str, columns: Columns, written: str) -> list[tuple[Ques
         Record(x.where, {k: v for k, v in x.fields.items() if plain_name(k) != plain_name(written)})
         for x in records
     )
-    if not 0 < len(questions := list(_questions(_standardised(rest, columns)))) == len(records):
+    if len(questions := list(_questions(_standardised(rest, columns)))) != len(records):
         raise InputError(f"Expected one question in each row of {source}.")
     return [(question, x.text(written)) for question, x in zip(questions, records, strict=True)]
 
@@ -86,6 +88,10 @@ def as_questions(items: Iterable[str | Mapping[str, Any] | Question]) -> list[Qu
         raise InputError("Expected a list of questions; got one. Put it in brackets.")
     listed: list[Any] = list(items)
     if all(isinstance(item, Question) for item in listed):
+        for number, item in enumerate(listed, 1):
+            texts = [("question", item.question), ("context", item.context or "")]
+            for what, text in (*texts, *(("answer", x) for x in item.answers)):
+                check_text(str(text), f"Question {number}", what)
         return listed
     if others := [type(x).__name__ for x in listed if not isinstance(x, str | Mapping)]:
         raise InputError(f"Expected each question as text or a dict; got {others[0]}.")

@@ -1,6 +1,7 @@
 """A record: one row of any kind of file, with fields found by name as people write it."""
 
 import functools
+import itertools
 import json
 import math
 import re
@@ -8,14 +9,17 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jaxsep.data.limits import check_text
 from jaxsep.data.literals import Cell, WrittenNumber, unpacked
 from jaxsep.errors import InputError
+
+_MANY_MARKS = re.compile(r"[^\x00-\u02ff\w\s]{64,}")  # or symbols, to which no harm is done
 
 
 @functools.lru_cache(maxsize=4096)
 def plain_name(name: Any) -> str:
     """Makes one name of "Question ID:" and "question_id"."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", str(name)).casefold()).strip("_:")
+    return re.sub(r"[\s_-]+", "_", _composed(str(name)).casefold()).strip("_:")
 
 
 class Record(NamedTuple):
@@ -46,6 +50,10 @@ class Record(NamedTuple):
         values = value if isinstance(value, list) else [] if value is None else [value]
         return [x for x in values if x or not isinstance(x, Cell)]  # a header may repeat a name
 
+    def numbered(self, stem: str) -> list[str]:
+        """The names of fields such as "sample 1" and "Sample2"."""
+        return [x for x in self.fields if re.fullmatch(rf"{stem}[_.]?\d{{1,9}}", plain_name(x))]
+
     def series(self, stem: str) -> list[Any]:
         """The values in a field such as "answers", or else in "answer 1", "answer 2" and so on."""
         names = [x for x in self.fields if re.fullmatch(rf"{stem}(\(s\)|[_.]?\d*)", plain_name(x))]
@@ -69,13 +77,25 @@ class Record(NamedTuple):
         if isinstance(value, float) and value.is_integer():  # as a column with gaps stores 1969
             value = int(value)
         text = json.dumps(value) if isinstance(value, bool) else str(value).strip()
+        check_text(text, self.where, what)
         if re.search("[\ud800-\udfff]", text):
             raise self.error(f"the {what} holds half of a Unicode surrogate pair.")
-        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+        return _composed(text).replace("\xa0", " ")
 
 
 def is_empty(value: Any) -> bool:
     return value in (None, "", []) or (isinstance(value, float) and math.isnan(value))
+
+
+def _composed(text: str) -> str:
+    """NFC. `normalize` takes quadratic time to sort a run of accents, so long ones come sorted."""
+
+    def in_order(run: re.Match[str]) -> str:
+        apart = "".join(unicodedata.normalize("NFD", character) for character in run[0])
+        groups = itertools.groupby(apart, lambda x: unicodedata.combining(x) > 0)
+        return "".join(x for _, group in groups for x in sorted(group, key=unicodedata.combining))
+
+    return text if text.isascii() else unicodedata.normalize("NFC", _MANY_MARKS.sub(in_order, text))
 
 
 _ABSENT = object()
@@ -83,7 +103,7 @@ _ABSENT = object()
 
 def _find(value: Any, path: str) -> Any:
     if isinstance(value := unpacked(value), list):
-        found = (_find(item, path) for item in value)
+        found = (item if isinstance(item, list) else _find(item, path) for item in value)
         return [item for item in found if item is not _ABSENT]
     if not isinstance(value, Mapping):
         return _ABSENT

@@ -1,6 +1,7 @@
 """Reading answers that were sampled elsewhere, as plain lists or as an API returned them."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -37,13 +38,19 @@ def read_saved(
     record: Record, question: str = "question", samples: str | None = None
 ) -> tuple[str, SavedSamples]:
     if not (asked := record.text(question)):
-        raise record.error(f"no {question}. Its fields are {list(record.fields)[:10]}.")
+        fields = "" if record.has(question) else f" Its fields are {list(record.fields)[:10]}."
+        raise record.error(f"no {question}.{fields}")
     return asked, SavedSamples.of(record, samples)
 
 
 def _items(record: Record, field: str | None) -> list[Any]:
+    if numbered := record.numbered("sample"):  # by number, the order of the log-probabilities
+        numbered.sort(key=lambda name: int(re.sub(r"\D", "", name)))
+        fields = dict(record.fields)
+        fields.update([(name, fields.pop(name)) for name in numbered])
+        record = Record(record.where, fields)
     items = record.items(field) if field else record.series("sample") or record.items("choices")
-    if not (items or record.has(field or "samples") or record.has("sample_1")):
+    if not (items or numbered or record.has(field or "samples")):
         raise record.error(f"no {field or 'samples'}. Its fields are {list(record.fields)[:10]}.")
     if isinstance(text := record.get(field or "samples"), str):
         items = unpacked(Cell(text.strip()))
@@ -71,7 +78,7 @@ def _sample(record: Record, item: Any, log_probs: Any) -> tuple[Any, Any]:
 def _numbers(record: Record, value: Any) -> list[float]:
     try:
         numbers = [float(x) for x in (value if isinstance(value, list) else [value])]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         numbers = [math.nan]
     if not all(-math.inf < x <= 1e-4 for x in numbers):
         raise record.error(f"expected log-probabilities, finite and at most 0; got {value!r:.60}.")

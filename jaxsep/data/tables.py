@@ -1,11 +1,11 @@
 """Records from CSV, TSV and plain text. Every cell stays the text that it is."""
 
 import csv
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxsep.data import limits
 from jaxsep.data.literals import Cell
 from jaxsep.data.records import Record, plain_name
 from jaxsep.errors import InputError
@@ -26,17 +26,21 @@ class _Header(NamedTuple):
 
 def read_text(path: Path, text: str, keys: Sequence[str]) -> Iterator[Record]:
     """A table whose header names one of `keys`, or else a value of the first on each line."""
+    # The module has one limit for the whole process, by default less than a long context.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE))
     every_line = text.split("\n")
     lines = [(n, line.strip(" ")) for n, line in enumerate(every_line, 1) if line.strip()]
     is_table = path.suffix.lower() in SUFFIXES
-    key, headers = keys[0], (_find_header(lines, name, is_table) for name in keys)
-    header = next((x for n, x in enumerate(headers) if x and (x.named > 1 or n == 0)), None)
+    key, headers = keys[0], [_find_header(lines, name, is_table) for name in keys]
+    header = next((x for x in headers if x and x.named > 1), headers[0])
     if header and len(header.names) > 1:
         return _rows(path, every_line, header)
+    if too_long := next((x for x in lines if len(x[1]) > limits.MAX_TEXT), None):
+        limits.check_text(too_long[1], f"{path}, line {too_long[0]}", f"{key} or header")
     if header is None and _has_columns([line for _, line in lines], is_table):
         cells = max((_cells(lines[0][1], separator) for separator in _SEPARATORS), key=len)
         raise InputError(
-            f"{path} has no header with a column {key!r}; its first row is {cells[:8]}. "
+            f"{path} has no header with a column {key!r}; its first row is {cells[:8]!r:.300}. "
             f"Add a header{', or name the column with --question_column' * (len(keys) == 1)}."
         )
     start = header.line if header else 0
@@ -51,6 +55,8 @@ def _has_columns(lines: list[str], is_table: bool) -> bool:
     if is_table and not all(_is_question(line) for line in lines[:1]):
         return True
     for separator in _SEPARATORS:
+        if not all(separator in line for line in lines):
+            continue
         rows = [_cells(line, separator) for line in lines]
         if len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
             # In prose a space follows a comma.
@@ -68,6 +74,8 @@ def _find_header(lines: _Lines, key: str, is_table: bool) -> _Header | None:
     """Of the lines that name the column, the one with most names. A title may name it too."""
     wanted, found = {plain_name(key), plain_name(key) + "s"}, []
     for index, (number, line) in enumerate(lines[: _TITLE_LINES + 1]):
+        if len(line) > limits.MAX_TEXT:  # no header, and slow to try with every separator
+            break
         for separator in _SEPARATORS:
             names = _cells(line, separator)
             may_head = is_table or len(names) > 1 or index <= _TITLE_LINES_OF_A_LIST
@@ -93,21 +101,29 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _rows(path: Path, every_line: list[str], header: _Header) -> Iterator[Record]:
+    # A spreadsheet may add thousands of empty rows, and of columns without a name.
+    columns = [(index, name) for index, name in enumerate(header.names) if name]
     for number, cells in _split(path, every_line, header):
         where = f"{path}, line {number}"
-        if list(map(plain_name, cells)) == list(map(plain_name, header.names)):
-            continue  # files were joined, each with its header
+        if not any(cells) or _repeats_header(cells, header):
+            continue
         if any(cells[len(header.names) :]):
             raise InputError(
                 f"{where} has {len(cells)} cells, and the header has {len(header.names)}. "
                 f"Put double quotes around text that holds {header.separator!r}."
             )
         fields: dict[str, Any] = {}
-        for name, cell in itertools.zip_longest(header.names, cells[: len(header.names)]):
-            if name:
-                fields.setdefault(name, []).append(Cell(cell or ""))
-        if any(cells):
-            yield Record(where, {name: x if len(x) > 1 else x[0] for name, x in fields.items()})
+        for index, name in columns:
+            fields.setdefault(name, []).append(Cell(cells[index] if index < len(cells) else ""))
+        yield Record(where, {name: x if len(x) > 1 else x[0] for name, x in fields.items()})
+
+
+def _repeats_header(cells: list[str], header: _Header) -> bool:
+    """Files that were joined each bring their header, and perhaps a byte-order mark."""
+    return len(cells) == len(header.names) and all(
+        len(cell) <= limits.MAX_TEXT and plain_name(cell.strip('\ufeff"')) == plain_name(name)
+        for cell, name in zip(cells, header.names, strict=True)
+    )
 
 
 def _split(path: Path, every_line: list[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
@@ -116,8 +132,17 @@ def _split(path: Path, every_line: list[str], header: _Header) -> Iterator[tuple
     if separator == "\t" and {x.count("\t") for x in body if x.strip()} == {len(header.names) - 1}:
         yield from ((n, _cells(x, "\t")) for n, x in enumerate(body, header.line + 1) if x.strip())
         return
-    lines, number = (f"{line}\n" for line in body), header.line + 1
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = header.line + 1  # where the current row starts
+
+    def lines() -> Iterator[str]:
+        length = 0
+        for own, line in enumerate(body, header.line + 1):
+            length = len(line) + (length + 1 if own > number else 0)
+            if own > number:  # quoted cells carry the row on
+                limits.check_line(length, f"{path}, line {number}: the row, which a quote extends,")
+            yield f"{line}\n"
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             yield number, [cell.strip() for cell in cells]
