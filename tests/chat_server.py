@@ -27,7 +27,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         )
         reply = self.server.reply(body["messages"][0]["content"])
         if isinstance(reply, tuple):
-            status, content = reply[0], {"error": {"message": reply[1]}}
+            status, said = reply
+            content = said if isinstance(said, dict) else {"error": {"message": said}}
         else:
             message = {"role": "assistant", "content": reply}
             status, content = 200, {"choices": [{"index": 0, "message": message}]}
@@ -47,7 +48,7 @@ class Server(http.server.ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def running():
-    """Set `reply` to a function of the prompt, which gives a text or (status, message)."""
+    """Set `reply` to a function of the prompt, which gives a text or (status, message or body)."""
     with Server(("127.0.0.1", 0), Handler) as server:
         server.requests, server.reply = [], fair_reply
         server.url = f"http://127.0.0.1:{server.server_port}/v1"

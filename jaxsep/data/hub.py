@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxsep.data.files import read_file
+from jaxsep.data.questions import one_line
 from jaxsep.data.records import Record
 from jaxsep.errors import InputError
 
@@ -47,7 +48,7 @@ def read_hub(source: str, *keys: str) -> Iterator[Record]:
         if is_csv and split in splits:
             paths = datasets.DownloadManager().download_and_extract(list(splits[split]))
     except Exception as error:  # the network, the hub and each format raise their own kinds
-        reason = str(error).strip().partition("\n\n")[0]
+        reason = f"{one_line(str(error)):.400}"  # its first line may be only a request's number
         raise InputError(
             f"{source} is not a file, and did not load as a data set: {reason}"
         ) from error

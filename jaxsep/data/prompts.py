@@ -57,7 +57,12 @@ class Prompter:
 
     def __init__(self, template: PromptTemplate, tokenizer: Any):
         self.template, self.tokenizer = template, tokenizer
-        special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+        special = [
+            t.content
+            for t in tokenizer.added_tokens_decoder.values()
+            # Some tokenizers do not flag the marks of their chat template as special.
+            if t.special or (t.content[0] in "<[" and t.content in (template.chat_template or ""))
+        ]
         inside = (f"(?<={re.escape(t[0])})(?={re.escape(t[1:])})" for t in special if len(t) > 1)
         self._inside_special = re.compile("|".join(inside) or "(?!)")
 
@@ -96,4 +101,7 @@ class Prompter:
     def encode(self, text: str) -> list[int]:
         """Give it the whole prompt at once. A chat template writes its own start token."""
         plain = self.template.chat_template is None
-        return self.tokenizer(text, add_special_tokens=plain, verbose=False).input_ids
+        tokens = self.tokenizer(text, add_special_tokens=plain, verbose=False).input_ids
+        # A tokenizer that was saved for fine-tuning may end every text, and so the prompt.
+        is_ended = plain and len(tokens) > 1 and tokens[-1] == self.tokenizer.eos_token_id
+        return tokens[:-1] if is_ended else tokens

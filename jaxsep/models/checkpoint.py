@@ -1,5 +1,6 @@
 """A model's files: in a local folder, in a bucket, or on the Hugging Face hub."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -7,13 +8,14 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 from etils import epath
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import tqdm as hub_tqdm
 
 from jaxsep.errors import InputError
 from jaxsep.storage import check_version
@@ -53,7 +55,7 @@ class Checkpoint:
         elif (folder := Path(os.path.expanduser(name))).is_dir():
             checkpoint = cls(str(folder.resolve()), folder)
         else:
-            folder = _download(name, revision, _SMALL_FILES)
+            folder = _download(name, _commit(name, revision), _SMALL_FILES, _NoBar)
             checkpoint = cls(
                 name, folder, folder.name, functools.partial(_download, name, folder.name)
             )
@@ -132,16 +134,27 @@ class Checkpoint:
             raise InputError(f"The tokenizer of {self.name} does not load: {error}") from error
 
     def weight_files(self) -> list[Path]:
-        for whole in _WEIGHT_FILES:
-            shards = self.read_json(f"{whole}.index.json").get("weight_map", {})
-            names = sorted(set(shards.values())) or [whole]
-            if not all((self.folder / name).is_file() for name in names):
+        def missing(names: list[str]) -> list[str]:
+            return [name for name in names if not (self.folder / name).is_file()]
+
+        layouts = [
+            sorted(set(self.read_json(f"{x}.index.json").get("weight_map", {}).values())) or [x]
+            for x in _WEIGHT_FILES
+        ]
+        # Weights that are at hand come first, so that the hub is not asked for others.
+        for names in sorted(layouts, key=lambda names: any(missing(names))):
+            if missing(names):
                 self.fetch(names)
-            if not (missing := [name for name in names if not (self.folder / name).is_file()]):
+            if not missing(names):
                 return [self.folder / name for name in names]
-            if shards:
-                raise InputError(f"{self.name} is incomplete: {missing[0]} is missing.")
-        raise InputError(f"{self.name} has no weights: no {' or '.join(_WEIGHT_FILES)}.")
+            if names[0] not in _WEIGHT_FILES:
+                problem = f"is incomplete: {missing(names)[0]} is missing"
+                break
+        else:
+            problem = f"has no weights: no {' or '.join(_WEIGHT_FILES)}"
+        # Without the hub, `snapshot_download` returns whatever part of the model is cached.
+        doubt = " If the hub is out of reach, only the cache was searched." * bool(self.commit)
+        raise InputError(f"{self.name} {problem}.{doubt}")
 
     @functools.cached_property
     def revision(self) -> str:
@@ -169,18 +182,45 @@ class Checkpoint:
 
 
 def _copy(url: str, into: tempfile.TemporaryDirectory, patterns: list[str]) -> None:
-    if not epath.Path(url).is_dir():
-        raise InputError(f"There is no model at {url}.")
-    for path in epath.Path(url).iterdir():
-        if any(fnmatch.fnmatch(path.name, pattern) for pattern in patterns):
-            path.copy(Path(into.name) / path.name, overwrite=True)
-
-
-def _download(name: str, revision: str | None, files: list[str]) -> Path:
     try:
-        folder = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=files, ignore_patterns=["*/*"]
+        is_folder = epath.Path(url).is_dir()
+        for path in epath.Path(url).iterdir() if is_folder else ():
+            if any(fnmatch.fnmatch(path.name, pattern) for pattern in patterns):
+                path.copy(Path(into.name) / path.name, overwrite=True)
+    except Exception as error:  # an unknown scheme, a missing driver and gcsfs raise no OSError
+        raise InputError(f"Cannot copy the model at {url}: {error!r}.") from error
+    if not is_folder:
+        raise InputError(f"There is no model at {url}.")
+
+
+class _NoBar(hub_tqdm):
+    """The hub's bars print even when every file is cached."""
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        super().__init__(*args, **kwargs | {"disable": True})
+
+
+def _commit(name: str, revision: str | None) -> str:
+    """`snapshot_download` would ask without a timeout, and give up at the first rate limit."""
+    with _hub_failure_reported(name, revision):
+        config = huggingface_hub.hf_hub_download(
+            name, "config.json", revision=revision, tqdm_class=_NoBar
         )
+    return Path(config).parent.name
+
+
+def _download(name: str, commit: str, files: list[str], bar: type[hub_tqdm] = hub_tqdm) -> Path:
+    with _hub_failure_reported(name, commit):
+        folder = huggingface_hub.snapshot_download(
+            name, revision=commit, allow_patterns=files, ignore_patterns=["*/*"], tqdm_class=bar
+        )
+    return Path(folder)
+
+
+@contextlib.contextmanager
+def _hub_failure_reported(name: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
     except hub_errors.GatedRepoError as error:
         raise InputError(
             f"{name} is gated. Ask for access at https://huggingface.co/{name}, "
@@ -191,9 +231,13 @@ def _download(name: str, revision: str | None, files: list[str]) -> Path:
             f"There is no model {name}, as a folder or on the Hugging Face hub. "
             "If it is private, run `hf auth login`."
         ) from error
+    except hub_errors.RevisionNotFoundError as error:
+        raise InputError(f"{name} has no revision {revision} on the Hugging Face hub.") from error
+    except hub_errors.RemoteEntryNotFoundError as error:
+        raise InputError(f"{name} is not a model: it has no config.json.") from error
     except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as error:
-        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = error if isinstance(error, hub_errors.HfHubHTTPError) else error.__cause__ or error
+        reason = " ".join(str(cause).split())  # its first line may be only a request's number
         raise InputError(f"{name} is not a folder and did not download: {reason}") from error
     except Exception as error:  # a broken connection, as whichever HTTP library the hub uses has it
         raise InputError(f"The download of {name} stopped: {error}. Try again.") from error
-    return Path(str(folder))

@@ -53,6 +53,9 @@ def stop_table(
     if isinstance(stop_strings, str) or not all(stop_strings):
         raise InputError(f"Expected a list of non-empty stop strings; got {stop_strings!r}.")
     texts = _token_texts(tokenizer, config.vocabulary)
+    # The table follows whole characters, and would never see one that is spelt in bytes.
+    if unseen := {c for c in "".join(stop_strings) if not c.isascii()} - set("".join(texts)):
+        raise InputError(f"A stop string cannot hold {min(unseen)!r}: no token has it whole.")
     ends = np.isin(np.arange(len(texts)), [*config.end_tokens, tokenizer.eos_token_id])
     partial = sorted({"", *(stop[:n] for stop in stop_strings for n in range(len(stop)))})
     state_of = {text: state for state, text in enumerate(partial, start=1)}

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
+import re
 import sqlite3
 import urllib.parse
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from jaxsep.caches import cache_folder
@@ -16,7 +18,13 @@ from jaxsep.semantics.verdicts import read_verdict
 
 KEY_VARIABLE = "JAXSEP_JUDGE_KEY"
 _OPENAI_KEY_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
-_RETRIES, _TIMEOUT_SECONDS = 6, 120
+_RETRIES, _TIMEOUT_SECONDS, _CONNECT_SECONDS = 6, 120, 5
+# How Azure, OpenAI, llama.cpp and vLLM decline a prompt that is flagged or too long.
+_DECLINED = re.compile(
+    "content_filter|invalid_prompt|context_length_exceeded"
+    "|exceed_context_size_error|maximum context length"
+)
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +76,10 @@ class EndpointReferee:
             base_url=endpoint.url,
             api_key=endpoint.key() or "none",
             max_retries=_RETRIES,
-            timeout=_TIMEOUT_SECONDS,
+            timeout=openai.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS),
         )
         self._options: dict[str, Any] = {"temperature": 0}
+        self._has_declined = False
         # The client also takes headers from the environment, and they may hold secrets.
         custom = [
             x.partition(":")[0].strip()
@@ -99,12 +108,9 @@ class EndpointReferee:
         return [found[prompt] for prompt in prompts]
 
     def _replies(self, prompts: Sequence[str]) -> Iterator[tuple[str, str]]:
-        pool = ThreadPoolExecutor(self.endpoint.concurrency)
-        try:
-            asked = {pool.submit(self._reply, prompt): prompt for prompt in prompts}
-            yield from ((asked[future], future.result()) for future in as_completed(asked))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        # A ThreadPoolExecutor's requests would hold up the exit, after Ctrl-C or a failure.
+        with ThreadPool(self.endpoint.concurrency) as pool:
+            yield from pool.imap_unordered(lambda prompt: (prompt, self._reply(prompt)), prompts)
 
     def _reply(self, prompt: str) -> str:
         import openai
@@ -119,12 +125,18 @@ class EndpointReferee:
             )
         except (openai.OpenAIError, ValueError) as error:
             status = getattr(error, "status_code", None)
-            if status == 400 and options and "temperature" in str(error):
+            # The error's own text leaves out its code, and why a connection failed.
+            detail = getattr(error, "body", None) or error.__cause__ or ""
+            cause = f"Error {status}: {detail}" if status else f"{error} {detail}"
+            if status == 400 and options and "temperature" in cause:
                 self._options = {}  # reasoning models take none
                 return self._reply(prompt)
-            if getattr(error, "code", None) == "content_filter":
+            if _DECLINED.search(cause):  # stopping would stop every rerun at the same prompt
+                if not self._has_declined:
+                    self._has_declined = True
+                    _log.warning("%s Such prompts get no verdict.", self._failure(cause))
                 return ""
-            cause = f"it refused the key. Set {KEY_VARIABLE}." if status == 401 else str(error)
+            cause = f"it refused the key. Set {KEY_VARIABLE}." if status == 401 else cause
             raise self._failure(cause) from None
         if getattr(response, "choices", None) is None:
             raise self._failure(
