@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-install
 
 demo: .venv/has-jaxsep
 	$(BIN)/jaxsep run --out runs/demo
@@ -9,8 +9,12 @@ demo: .venv/has-jaxsep
 test: .venv/has-test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

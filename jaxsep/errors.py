@@ -13,3 +13,12 @@ def require(condition: Any, message: str) -> None:
 
     if not isinstance(condition, jax.core.Tracer) and not condition.all():
         raise InputError(message)
+
+
+def require_finite(model: str, work: str, *numbers: Any) -> None:
+    import numpy as np
+
+    if not all(np.isfinite(values).all() for values in numbers):
+        raise InputError(
+            f"{model} gave non-finite logits or activations on {work}. Its weights may be damaged."
+        )

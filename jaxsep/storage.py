@@ -16,12 +16,17 @@ from jaxsep.errors import InputError
 class Storage:
     def __init__(self, folder: str | os.PathLike[str]):
         name = os.fspath(folder)
-        if "://" in name:
-            self.path, spec = epath.Path(name), f"{name.rstrip('/')}/"
-            self.store = ts.KvStore.open(spec).result()
+        self.is_remote = "://" in name
+        if self.is_remote:
+            if not (parts := re.fullmatch(r"gs://([a-z0-9._-]+)(?:/+(.*?))?/*", name)):
+                raise InputError(f"Expected a folder, or gs://BUCKET/FOLDER; got {name}.")
+            self.path, inside = epath.Path(name), f"{parts[2]}/" if parts[2] else ""
+            spec = {"driver": "gcs", "bucket": parts[1], "path": inside}
         else:
             self.path = epath.Path(os.path.abspath(os.path.expanduser(name)))
-            self.store = ts.KvStore.open({"driver": "file", "path": f"{self.path}/"}).result()
+            spec = {"driver": "file", "path": f"{self.path}/"}
+        with self.failure_reported("open", ""):
+            self.store = ts.KvStore.open(spec).result()
 
     def read(self, name: str) -> bytes | None:
         with self.failure_reported("read", name):
@@ -43,7 +48,9 @@ class Storage:
             yield
         except InputError:
             raise
-        except (ValueError, TypeError, KeyError) as error:
+        except KeyError as error:
+            raise InputError(f"{self.path / name} is damaged: it lacks {error}.") from error
+        except (ValueError, TypeError, FileNotFoundError) as error:
             raise InputError(f"{self.path / name} is damaged: {_cause(error)}.") from error
 
     @contextlib.contextmanager
@@ -58,20 +65,23 @@ class Storage:
 
     def is_empty(self, but_for: str = ".") -> bool:
         """Or absent. Hidden files, and those whose names start with `but_for`, do not count."""
+        if self.is_remote:  # not by way of `path`, whose listings are cached
+            return all(name.startswith((".", but_for)) for name in self.list() if name)
         if not self.path.is_dir():
             return not self.path.exists()
         return all(entry.name.startswith((".", but_for)) for entry in self.path.iterdir())
 
     def check_writable(self) -> None:
         """Tells now what a first write would tell later. A bucket cannot be asked."""
-        if "://" not in str(self.path):
+        if not self.is_remote:
             nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
             if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
                 raise InputError(f"Cannot write {self.path}: {nearest} is not a writable folder.")
 
-    def list(self, folder: str) -> list[str]:
+    def list(self, folder: str = "") -> list[str]:
+        inside = self.store / f"{folder}/" if folder else self.store
         with self.failure_reported("list", folder):
-            return sorted(key.decode() for key in (self.store / f"{folder}/").list().result())
+            return sorted(key.decode() for key in inside.list().result())
 
 
 def _cause(error: Exception) -> str:

@@ -19,7 +19,9 @@ from sklearn.metrics import roc_auc_score
 
 import jaxsep
 from jaxsep.runs import folder as run_folder
+from jaxsep.runs.manifest import FORMAT_VERSION
 from jaxsep.semantics.entailment import NliJudge
+from jaxsep.semantics.screening import may_agree
 from jaxsep.storage import Storage
 from tests import references, tiny
 from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
@@ -95,28 +97,27 @@ def test_results_and_detector_match_scikit_learn(finished, tmp_path):
         np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-def test_an_interrupted_run_goes_on_and_a_larger_limit_extends_it(
-    finished, job, tmp_path, monkeypatch
-):
-    write, calls = Storage.write, []
-
-    def interrupt_between_array_and_rows(self, name, content):
-        calls.append(name)
-        if len(calls) == 8:
-            raise KeyboardInterrupt
-        write(self, name, content)
-
-    monkeypatch.setattr(Storage, "write", interrupt_between_array_and_rows)
-    assert attempt("label", *job, "--limit=40", "--save_every=0", "--out", tmp_path).status == 130
-    assert (len(jaxsep.open_run(tmp_path).rows), len(os.listdir(tmp_path / "activations"))) == (
-        6,
-        7,
-    )
+def test_a_larger_limit_extends_a_run(finished, job, tmp_path):
+    succeed("label", *job, "--limit=6", "--out", tmp_path)
     assert (
         "6 questions are already labelled; 54 to go"
         in succeed("label", *job, "--out", tmp_path).err
     )
     assert_same_run(tmp_path, finished)
+
+
+def test_fast_labelling_changes_only_the_clusters_and_is_recorded(finished, job, tmp_path):
+    succeed("run", *job, "--fast", "--out", tmp_path)
+    fast, exact = (jaxsep.open_run(folder).rows for folder in (tmp_path, finished))
+    assert [row.tokens for row in fast] == [row.tokens for row in exact]
+    assert [row.cluster_ids for row in fast] != [row.cluster_ids for row in exact]
+    for row in fast:
+        for sample, cluster in zip(row.samples, row.cluster_ids, strict=True):
+            founder = row.samples[row.cluster_ids.index(cluster)]
+            assert may_agree(row.question, founder, sample)
+    assert jaxsep.Detector.load(tmp_path / "detector").settings["fast"]
+    assert "--fast" in (tmp_path / "report.html").read_text()
+    assert "fast (True, now False)" in refusal("label", *job, "--out", tmp_path)
 
 
 def test_a_finished_run_loads_nothing(finished, job, no_loading):
@@ -194,6 +195,7 @@ def test_bfloat16_activations_are_stored_as_they_are(job, tmp_path):
         ("--limit=49", "at least 50 questions; got 49"),
         ("--out={folder}", "exists and is not a run"),
         ("--out={folder}/long.txt/run", "long.txt is not a writable folder"),
+        ("--out=s3://bucket/run", "Expected a folder, or gs://BUCKET/FOLDER"),
         ("--temperature=inf", "finite"),
         ("--device_memory=nan", "between"),
         ("--coordinator=127.0.0.1", "expected something like"),
@@ -220,10 +222,18 @@ def test_bad_input_gets_one_line_before_any_loading(
     assert os.listdir(tmp_path) == ["long.txt"]
 
 
-def test_non_finite_values_never_reach_a_row(llama, job, tmp_path):
+@pytest.mark.parametrize("fault", ["everywhere", "after one token of a sample"])
+def test_non_finite_values_never_reach_a_row(finished, llama, job, tmp_path, fault):
     file = edited(llama, tmp_path / "model") / "model.safetensors"
-    tensors = safetensors.numpy.load_file(file)
-    safetensors.numpy.save_file(tensors | {"model.norm.weight": np.full(64, np.inf, "f")}, file)
+    tensors, row = safetensors.numpy.load_file(file), jaxsep.open_run(finished).rows[0]
+    if fault == "everywhere":
+        tensors["model.norm.weight"][:] = np.inf
+    else:
+        drawn = {tokens[0] for tokens in row.tokens[1:] if len(tokens) > 1}
+        token = min(drawn - {*row.prompt_tokens, *row.tokens[0]})
+        tensors["model.embed_tokens.weight"][token] = np.nan
+    safetensors.numpy.save_file(tensors, file)
+    job = [*job, "--limit=1"]
     outcome = attempt("label", *job, "--model", file.parent, "--out", tmp_path / "run")
     assert (outcome.status, jaxsep.open_run(tmp_path / "run").rows) == (1, [])
     assert "non-finite" in outcome.err
@@ -302,7 +312,7 @@ def test_damaged_stale_and_newer_runs_are_refused(finished, tmp_path):
     assert "has grown" in refusal("report", "--run", folder)
     shutil.rmtree(next(folder.glob("activations/*/c")))
     assert "damaged" in attempt("train", "--run", folder).err
-    run.storage.write_json(run_folder.MANIFEST, {"format_version": 2})
+    run.storage.write_json(run_folder.MANIFEST, {"format_version": FORMAT_VERSION + 1})
     assert "Upgrade jaxsep" in refusal("export", "--run", folder)
     assert "not a run" in refusal("export", "--run", tmp_path)
     with pytest.raises(jaxsep.InputError, match="not a detector"):

@@ -5,15 +5,17 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 import torch
 import transformers
 
 import jaxsep
+from jaxsep.models.attention import KeyValue, attend_after_prefix
 from jaxsep.models.decoder import Sites
 from jaxsep.sampling import engine, scoring
 from jaxsep.sampling.capacity import Capacity
-from jaxsep.sampling.choice import Choice
+from jaxsep.sampling.choice import Choice, top_k
 from jaxsep.sampling.packing import Packer, Prompt
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.state import Decoding
@@ -219,3 +221,28 @@ def test_token_frequencies_follow_the_exact_distribution(llama, model, choice):
 def test_bad_arguments(model, options, message):
     with pytest.raises(jaxsep.InputError, match=message):
         jaxsep.sample(model, jax.random.key(0), **{"prompt_ids": [[1, 5]]} | options)
+
+
+def test_top_k_by_groups_is_top_k_with_its_ties():
+    logits = np.random.default_rng(0).normal(size=(9, 4001)).round(1).astype("f") + 0.25
+    jax.tree.map(
+        np.testing.assert_array_equal, tuple(top_k(logits, 50)), tuple(jax.lax.top_k(logits, 50))
+    )
+
+
+@pytest.mark.parametrize("window", [None, 20])
+@pytest.mark.parametrize("long_rows", [0, 17, 128])
+def test_attention_in_two_tiers_is_plain_attention(long_rows, window):
+    random = np.random.default_rng(long_rows)
+    queries, (keys, values) = random.normal(size=(128, 2, 3, 4)), random.normal(size=(2, 99, 2, 4))
+    entries, lengths = random.integers(99, size=(128, 60)), random.integers(1, 25, 128)
+    lengths[random.permutation(128)[:long_rows]] = random.integers(25, 61, long_rows)
+    prefix, pool = KeyValue(keys[:8], values[:8]), KeyValue(keys, values)
+    attend = jax.jit(attend_after_prefix, static_argnums=6)
+    found = attend(queries, 4 + lengths, prefix, 5, pool, entries, window)
+    for query, own, length, mixed in zip(queries, entries, lengths, found, strict=True):
+        seen = [*range(5), *own[:length]][-(window or 99) :]
+        weights = scipy.special.softmax(np.einsum("hgd,shd->hgs", query, keys[seen]), -1)
+        np.testing.assert_allclose(
+            mixed, np.einsum("hgs,shd->hgd", weights, values[seen]), atol=1e-5
+        )

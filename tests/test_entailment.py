@@ -19,6 +19,8 @@ from jaxsep.models.deberta_loading import load_deberta
 from jaxsep.semantics.clustering import cluster
 from jaxsep.semantics.entailment import NliJudge
 from jaxsep.semantics.grading import is_correct, token_f1
+from jaxsep.semantics.pair_queue import PairQueue, Waiting, grid_rows
+from jaxsep.semantics.screening import may_agree
 from tests import references, tiny
 
 V3 = {
@@ -208,3 +210,36 @@ def test_grading():
     assert not is_correct("", ["A", "?", "..."])
     assert not is_correct("The", ["A"])
     assert is_correct("Paris", []) is None
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_the_queue_deals_every_pair_once_into_batches_that_hold_them(lanes):
+    lengths = np.minimum(np.random.default_rng(lanes).lognormal(3.4, 0.5, 3000), 512).astype(int)
+    queue, dealt, room = PairQueue(1024, lanes), [], 0
+    queue.add(Waiting(n, [0] * length) for n, length in enumerate(lengths))
+    while len(queue):
+        batches, tokens, length = queue.take()
+        for sizes in ([len(pair.tokens) for pair in batch] for batch in batches):
+            assert max(sizes, default=0) <= length
+            assert sum(sizes) <= tokens
+            assert len(sizes) <= grid_rows(tokens, length)
+        dealt += [pair.ticket for batch in batches for pair in batch]
+        room += lanes * tokens
+    assert sorted(dealt) == list(range(3000))
+    assert lengths.sum() > 0.9 * room
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_read"),
+    [
+        ("Paris", "It is PARIS.", True),
+        ("The capital is Paris", "The capital is Lyon", False),
+        ("France", "Lyon", True),  # one has only the question's words
+        ("", "Lyon", True),
+        ("1969", "1970", False),
+        ("\u5df4\u9ece", "\u662f\u5df4\u9ece\u3002", True),
+        ("\u5df4\u9ece", "\u91cc\u6602", False),
+    ],
+)
+def test_which_pairs_fast_labelling_reads(first, second, is_read):
+    assert may_agree("What is the capital of France?", first, second) == is_read

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import pytest
 from absl import flags
 
+import jaxsep
+from experiments import shortcuts
 from experiments.benchmarks import footprint, shapes
 from experiments.benchmarks.processes import measure
 from jaxsep.cli import run
@@ -57,7 +59,7 @@ def test_llama_2_70b_compiles_on_eight_devices_and_no_weight_is_gathered():
     # Only activations travel: a row for each token or prompt, of the width or the vocabulary.
     moved = [json.loads(shape) for shape in re.findall(r"[a-z] (\[[\d, ]*\])", report)]
     gathered = [json.loads(shape) for shape in re.findall(r"all-gather (\[[\d, ]*\])", report)]
-    assert {shape[-1] for shape in gathered} == {32000}
+    assert {shape[-1] for shape in gathered} == {32000 // 32}  # the peaks of groups of logits
     assert max(math.prod(shape[:-1]) for shape in moved) == 2048
     assert max(shape[0] for shape in gathered) == 1024
 
@@ -94,3 +96,17 @@ def test_the_python_in_the_docs_runs(page, llama, nli, finished, tmp_path, monke
         return
     samples = names["chat"].turns[0].samples if "chat" in names else names["samples"].lengths.T
     assert len(samples) == 10
+
+
+def test_the_peers_benchmark_prints_its_table(tmp_path):
+    options = "--only=kernels,start", "--scale=0.0005", f"--folder={tmp_path}"
+    table = measure("experiments.benchmarks.peers", *options).output.splitlines()
+    assert [line.split(" | ")[2] for line in table[2:5]] == ["NumPy", "NumPy", "scikit-learn"]
+    assert all(float(line.split("differ by ")[1].strip(" |")) < 1e-5 for line in table[2:5])
+
+
+def test_stopping_early_never_changes_a_side(finished):
+    rows = jaxsep.open_run(finished).rows
+    stopped = [shortcuts.stopped_early(row, 0.8) for row in rows]
+    assert [x.semantic_entropy > 0.8 for x in stopped] == [x.semantic_entropy > 0.8 for x in rows]
+    assert min(len(row.samples) for row in stopped) < 4

@@ -7,8 +7,10 @@ import scipy.special
 from sklearn.linear_model import LogisticRegression
 
 import jaxsep
+from experiments.benchmarks import arrays
 from jaxsep.data.questions import Question
-from jaxsep.probes import folds, targets, training
+from jaxsep.probes import folds, newton, targets, training
+from jaxsep.probes.objective import Objective
 
 
 def converged_reference(features, labels, weights=None):
@@ -153,3 +155,18 @@ def test_test_rows_cannot_change_their_probe(fold):
     after = probe_for_fold(states, entropies, numbers, fold)
     assert before[:2] == after[:2]
     jax.tree.map(np.testing.assert_array_equal, before[2], after[2])
+
+
+@pytest.mark.parametrize("hardness", [1, 1e5])
+def test_newton_reaches_the_optimum_or_hands_over(hardness):
+    features, (labels, _) = arrays.states(300, 400, 20)
+    random = np.random.default_rng(0)
+    features = np.float32(features + hardness * np.outer(random.normal(size=300), np.eye(400)[0]))
+    weights = random.integers(0, 3, 300).astype("f")
+    centred = (features - weights @ features / weights.sum()) * (weights > 0)[:, None]
+    with jax.default_matmul_precision("highest"):
+        *_, converged = jax.jit(newton.solve)(centred, Objective(labels.astype("f"), weights))
+    assert converged == (hardness == 1)
+    expected = converged_reference(features, labels, weights).predict_proba(np.float64(features))
+    found = jaxsep.fit_logistic(features, labels, weights).predict_proba(features)
+    np.testing.assert_allclose(found, expected[:, 1], atol=2e-3)

@@ -34,20 +34,24 @@ def objective(logits: Any, weights: Any, labels: Bool[np.ndarray, " rows"]) -> f
 
 def time_kernels(
     rows: int,
+    as_array: Callable[..., Any],
     entropy: Callable[..., Any],
     best_split: Callable[..., Any],
     auroc: Callable[..., Any],
 ) -> dict[str, Any]:
-    """The best of three calls after a first, from NumPy arrays to NumPy arrays."""
+    """The best of three calls after a first, on the library's own arrays."""
     random = np.random.default_rng(0)
     ids = (random.random((rows, 10)) * random.integers(1, 11, (rows, 1))).astype(np.int32)
     scores = random.standard_normal(rows, np.float32)
     labels = scores + random.standard_normal(rows) > 0
     counts = random.poisson(1, (RESAMPLINGS, rows)).astype(np.float32)
+    ids, values, labels, scores, counts = map(
+        as_array, (ids, scores + labels, labels, scores, counts)
+    )
     calls = {
-        "entropy": lambda: np.asarray(entropy(ids)),
-        "best split": lambda: np.asarray(best_split(scores + labels)),
-        "bootstrapped AUROC": lambda: np.asarray(auroc(labels, scores, counts)),
+        "Entropy": lambda: np.asarray(entropy(ids)),
+        "Best split": lambda: np.asarray(best_split(values)),
+        "Bootstrapped AUROC": lambda: np.asarray(auroc(labels, scores, counts)),
     }
     return {
         name: {"mean": float(call().mean()), "seconds": min(timed(call)[0] for _ in range(3))}

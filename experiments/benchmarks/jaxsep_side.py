@@ -1,5 +1,7 @@
 """jaxsep's side of the comparisons that go through Python. Each runs in a process of its own."""
 
+import dataclasses
+import itertools
 import statistics
 from typing import Any
 
@@ -10,14 +12,17 @@ import jaxsep
 from experiments.benchmarks import arrays
 from jaxsep.data.readers import read_tasks
 from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.models.decoder import Sites
 from jaxsep.models.decoder_loading import load_decoder
 from jaxsep.probes.logistic import fit_logistic
+from jaxsep.runs.folder import MANIFEST
 from jaxsep.runs.labeller import Labeller
 from jaxsep.runs.manifest import Settings
 from jaxsep.sampling import engine
 from jaxsep.sampling.choice import Choice
-from jaxsep.sampling.state import Decoding, Sites
+from jaxsep.sampling.state import Decoding
 from jaxsep.sampling.stopping import stop_table
+from jaxsep.storage import Storage
 from third_party.driving import serve, timed
 
 
@@ -56,7 +61,6 @@ def scoring(detector: str, data: str, count: int) -> dict[str, Any]:
     alone = [timed(loaded.ask, [question]) for question in questions[:1] + questions[:20]][1:]
     return dict(zip(works, np.min(turns, 0).tolist(), strict=True)) | {
         "one": statistics.median(seconds for seconds, _ in alone),
-        "answers": [answer.answer for _, (answer,) in alone],
     }
 
 
@@ -103,9 +107,22 @@ def _fit_all(states: np.ndarray, targets: np.ndarray) -> list[Any]:
 
 def kernels(rows: int) -> dict[str, Any]:
     return arrays.time_kernels(
-        rows, jaxsep.discrete_semantic_entropy, jaxsep.best_split, jaxsep.auroc
+        rows, jax.device_put, jaxsep.discrete_semantic_entropy, jaxsep.best_split, jaxsep.auroc
     )
 
 
+def plant_run(like: str, folder: str, rows: int, layers: int, width: int) -> None:
+    """A run with the answers of another, again and again, and random states in bfloat16."""
+    source, random = jaxsep.open_run(like), np.random.default_rng(0)
+    source.manifest["settings"]["layers"] = list(range(layers))
+    Storage(folder).write_json(MANIFEST, source.manifest)
+    copies = zip(range(rows), itertools.cycle(source.rows))
+    planted = [dataclasses.replace(row, rank=n, question=f"Question {n}") for n, row in copies]
+    for start in range(0, rows, 50):
+        shard = planted[start : start + 50]
+        states = random.standard_normal((len(shard), 2, 1, layers, width), np.float32)
+        jaxsep.open_run(folder).write_shard(shard, states.astype(jax.numpy.bfloat16))
+
+
 if __name__ == "__main__":
-    serve(peak, generation, scoring, dialogue, probes, kernels)
+    serve(peak, generation, scoring, dialogue, probes, kernels, plant_run)

@@ -75,15 +75,16 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
         process.set_up()
         if "distributed" in values:
             process.join_hosts(values)
-        command.main(values, *words)
+        with process.termination_as_interrupt():
+            command.main(values, *words)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except (InputError, OSError, UnicodeError) as error:
         _fail(str(error), 1)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         advice = " The same command goes on from here." * ("save_every" in values)
-        _fail(f"Interrupted.{advice}", 128 + signal.SIGINT)
+        _fail(f"Interrupted.{advice}", 128 + (interrupt.args or [signal.SIGINT])[0])
 
 
 def _overview() -> str:

@@ -1,9 +1,11 @@
 """Process-wide settings, which a command may make and the library may not."""
 
+import contextlib
 import json
 import logging
 import math
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
@@ -29,12 +31,29 @@ def set_up() -> None:
     log.setLevel(logging.INFO)
 
 
+@contextlib.contextmanager
+def termination_as_interrupt() -> Iterator[None]:
+    """A machine that is pre-empted sends SIGTERM. As after Ctrl-C, what is finished is stored."""
+
+    def interrupt(number: int, _: object) -> NoReturn:
+        signal.signal(number, signal.SIG_IGN)  # a launcher may pass it on again, during that write
+        raise KeyboardInterrupt(number)
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def join_hosts(values: flags.FlagValues) -> None:
     """Connects to the other hosts, if the flags ask for that."""
     given = (values.coordinator, values.num_hosts, values.host_id)
     if not values.distributed and all(value is None for value in given):
         return
     import jax
+
+    from jaxsep import hosts
 
     # Left on, this service swallows SIGTERM.
     jax.config.update("jax_enable_preemption_service", False)
@@ -50,12 +69,14 @@ def join_hosts(values: flags.FlagValues) -> None:
             coordinator_bind_address=os.environ.get(
                 "JAX_COORDINATOR_BIND_ADDRESS", values.coordinator
             ),
+            shutdown_timeout_seconds=3600,  # the others wait while host 0 writes the report
         )
     except ValueError as error:
         raise InputError(
             f"Cannot find the other hosts: {error} Give --coordinator, --num_hosts and --host_id."
         ) from error
     sys.excepthook = _show_and_leave
+    hosts.wait()  # CPU hosts must first meet within 30 s of each other, so before anything is slow
     if jax.process_index() > 0:
         logging.getLogger("jaxsep").setLevel(logging.WARNING)
 

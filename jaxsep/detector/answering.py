@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from jaxsep.data.limits import check_text
 from jaxsep.data.prompts import Prompter
 from jaxsep.data.questions import Question, one_line
 from jaxsep.errors import InputError
@@ -85,6 +86,7 @@ class Answerer:
     def _with_answer(self, job: Job, answer: str | None) -> Prompt:
         prompter, question, own = self.prompter, job.question, job.prompt.tokens
         if answer:
+            check_text(answer, f"Question {question.id}", "written answer")
             gap = " " if prompter.template.chat_template is None else ""
             text = prompter.text(question.question, question.context)
             tokens = np.array(prompter.encode(text + gap + prompter.inert(one_line(answer))))

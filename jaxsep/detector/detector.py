@@ -17,10 +17,12 @@ from jaxsep.detector import abstention, calibration, evidence, stored
 from jaxsep.detector.answering import Answerer, Reading
 from jaxsep.errors import InputError
 from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.models.layers import resolve_dtype
+from jaxsep.models.memory import device_memory
 from jaxsep.runs.manifest import Resources, Settings, model_label
+from jaxsep.semantics import judges
 from jaxsep.semantics.entailment import Judge
 from jaxsep.semantics.grading import is_correct
-from jaxsep.semantics.judges import load_judge
 from jaxsep.semantics.verdicts import LlmJudge
 
 Questions = Iterable[str | Mapping[str, Any] | Question]
@@ -51,12 +53,7 @@ class _Models:
     @functools.cached_property
     def answerer(self) -> Answerer:
         parts = self.parts
-        checkpoint = Checkpoint.pinned(self.name or parts.model["name"], parts.model)
-        if checkpoint.revision != parts.model["revision"]:
-            raise InputError(
-                f"The detector reads {model_label(parts.model)}, and means nothing for "
-                f"{model_label(checkpoint.identity)}. Train one for that model."
-            )
+        checkpoint = _as_in_training(self.name or parts.model["name"], parts.model)
         settings = dataclasses.replace(
             Settings(**parts.settings),
             prompt=parts.prompt,
@@ -73,7 +70,18 @@ class _Models:
                 f"The detector's entailment came from {nli['name']} at an endpoint. For a cascade, "
                 "name the judge with --nli and --nli_url, or pass nli=load_judge(...)."
             )
-        return load_judge(nli["name"], dtype=self.answerer.settings.dtype)
+        source = judges.source_of(_as_in_training(nli["name"], nli))
+        dtype = resolve_dtype(self.answerer.settings.dtype)
+        return judges.load_alone(source, dtype, device_memory())[0]
+
+
+def _as_in_training(name: str, identity: dict[str, str]) -> Checkpoint:
+    if (checkpoint := Checkpoint.pinned(name, identity)).revision != identity["revision"]:
+        raise InputError(
+            f"The detector reads {model_label(identity)}, and means nothing for "
+            f"{model_label(checkpoint.identity)}. Train one for that model."
+        )
+    return checkpoint
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import UInt32
 from orbax.checkpoint import v1 as ocp
 
+from jaxsep import replacing
 from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import digest
 from jaxsep.detector.abstention import Guarantee
@@ -63,12 +64,12 @@ def write(parts: Parts, folder: str | os.PathLike[str]) -> None:
     } | {"seen": about.pop("seen")}
     about["guarantee"] = parts.guarantee and dataclasses.asdict(parts.guarantee)
     about["format_version"] = FORMAT_VERSION
-    ocp.save(Storage(folder).path, arrays, overwrite=True, custom_metadata=about)
+    replacing.replace(folder, arrays, about)
 
 
 def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
     """The fields of `Parts`."""
-    if not (about := _about(storage := Storage(folder))):
+    if not (about := _about(storage := replacing.current(folder))):
         raise InputError(
             f"{storage.path} is not a detector. `jaxsep train` writes one to RUN/detector."
         )
@@ -82,6 +83,7 @@ def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _about(storage: Storage) -> dict[str, Any] | None:
     # Orbax takes any folder of folders for a checkpoint, and warns about each of them.
-    is_orbax = (storage.path / "_CHECKPOINT_METADATA").exists()
-    about: Any = ocp.checkpointables_metadata(storage.path).custom_metadata if is_orbax else None
+    is_orbax = storage.read("_CHECKPOINT_METADATA") is not None
+    with storage.damage_reported():
+        about: Any = is_orbax and ocp.checkpointables_metadata(storage.path).custom_metadata
     return about if "risk_of" in (about or {}) else None

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxsep import defaults
 from jaxsep.data.dialogues import Turn, read_turn
+from jaxsep.data.limits import check_text
 from jaxsep.data.records import Record
 from jaxsep.dialogue.memory import Statement
 from jaxsep.dialogue.scoring import Moment, ScoredTurn, Scorer, check_options
@@ -92,6 +93,7 @@ class Conversation:
         return self._score(turn, self._thread)
 
     def _begin(self, context: str | None) -> None:
+        check_text(context or "", "The conversation", "context")
         self.turns: list[ScoredTurn] = []
         self._memory: list[Statement] = []
         self._thread, self._prefix = Thread("the conversation", context), Prefix(grows=True)

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxsep import hosts
 from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.prompts import Prompter, PromptTemplate
-from jaxsep.errors import InputError
+from jaxsep.errors import require_finite
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder, Sites
 from jaxsep.models.decoder_loading import load_decoder, read_config
@@ -102,10 +102,7 @@ class Speaker:
         for index, found in engine.generate(
             self.model, prompts, self._stop, self.decoding, self.memory, prefix
         ):
-            if not np.isfinite(found.log_probs).all():
-                raise InputError(
-                    f"The model gave non-finite values on {turns[index].question!r:.60}."
-                )
+            require_finite("The model", f"{turns[index].question!r:.60}", found.entropies)
             drawn = [
                 row[:count].tolist() for row, count in zip(found.tokens, found.drawn, strict=True)
             ]

@@ -72,7 +72,7 @@ def _measure(
     library = sorter(scores)
     order = library.argsort(library.asarray(scores), stable=False)
     arrays = labels, scores, weights, order
-    return _batched(metric, *(jnp.array(x, ndmin=rank, copy=None) for x in arrays))
+    return _batched(metric, *(jnp.asarray(x)[(None,) * (rank - x.ndim)] for x in arrays))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -67,11 +67,15 @@ def solve(
             size = jnp.where(
                 distance > TOLERANCE, objective.step_size(at.w, move, at.logits, logit_move), 0
             )
-            moved = (
-                x + size * dx
-                for x, dx in zip(at, (move, bias_move, change, logit_move), strict=False)
+            return _Iterate(
+                w=at.w + size * move,
+                bias=at.bias + size * bias_move,
+                shares=at.shares + size * change,
+                logits=at.logits + size * logit_move,
+                distance=distance,
+                is_quick=distance < _WORTH_KEEPING * at.distance,
+                steps=at.steps + 1,
             )
-            return _Iterate(*moved, distance, distance < _WORTH_KEEPING * at.distance, at.steps + 1)
 
         fresh = at._replace(is_quick=jnp.bool(True), distance=jnp.float32(jnp.inf))
         return jax.lax.while_loop(lambda at: at.goes_on & at.is_quick, one_step, fresh)

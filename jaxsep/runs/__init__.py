@@ -1,1 +1,1 @@
-"""The run folder, and the stages that fill it."""
+"""The run folder, and the stages that fill it: labelling, grading and p(True)."""

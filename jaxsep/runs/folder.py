@@ -19,7 +19,7 @@ from jaxtyping import Float
 from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import digest
 from jaxsep.errors import InputError
-from jaxsep.runs.manifest import FORMAT_VERSION
+from jaxsep.runs.manifest import FORMAT_VERSION, check_fields
 from jaxsep.runs.notes import Key, Notes
 from jaxsep.storage import Storage, check_version
 
@@ -139,11 +139,18 @@ class Run:
     ) -> None:
         name = uuid.uuid4().hex
         # One file a shard, inside which each layer is a chunk that can be read alone.
-        layout = ts.ChunkLayout(
-            write_chunk_shape=states.shape, read_chunk_shape=(len(rows), 1, 1, 1, states.shape[-1])
-        )
+        chunks = {
+            "chunk_shape": [len(rows), 1, 1, 1, states.shape[-1]],
+            "codecs": ["bytes", "crc32c"],
+        }
+        codecs = [{"name": "sharding_indexed", "configuration": chunks}]
         array = self._open(
-            name, create=True, dtype=states.dtype, shape=states.shape, chunk_layout=layout
+            name,
+            create=True,
+            dtype=states.dtype,
+            shape=states.shape,
+            chunk_layout=ts.ChunkLayout(write_chunk_shape=states.shape),
+            codec=ts.CodecSpec({"driver": "zarr3", "codecs": codecs}),
         )
         with self.storage.failure_reported("write", f"activations/{name}"):
             array.result().write(states).result()
@@ -166,7 +173,7 @@ class Run:
         shards = dict(self.shards())
         stored = [row for rows in shards.values() for row in rows]
         tasks = self.tasks
-        # Two writers at once may both have labelled a question. It counts once.
+        # Where a lock cannot be seen, two writers may have labelled a question. It counts once.
         index_of = {(tasks.index(row.task), row.rank): index for index, row in enumerate(stored)}
         order = [index_of[key] for key in sorted(index_of)]
         return [stored[index] for index in order], {n: len(r) for n, r in shards.items()}, order
@@ -177,10 +184,12 @@ class Run:
             raise InputError(f"{self.storage.path} has no labelled rows yet.")
         with self.storage.damage_reported():
             arrays = [opening.result() for opening in [self._open(name) for name in sizes]]
-        if [array.shape[0] for array in arrays] != list(sizes.values()):
-            raise InputError(
-                f"{self.storage.path} is damaged: rows and activations differ in number."
-            )
+        for array, (name, size) in zip(arrays, sizes.items(), strict=True):
+            if array.shape[0] != size:
+                raise InputError(
+                    f"{self.storage.path}/rows/{name}.jsonl is damaged: it has {size} rows, for "
+                    f"activations of {array.shape[0]}. Delete it, and label again."
+                )
         return arrays
 
 
@@ -195,10 +204,10 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
 def read_manifest(storage: Storage) -> dict[str, Any] | None:
     if (manifest := storage.read_json(MANIFEST)) is not None:
         check_version(manifest, FORMAT_VERSION, str(storage.path / MANIFEST))
-        if missing := sorted({"model", "nli", "data", "settings"} - set(manifest)):
-            raise InputError(f"{storage.path / MANIFEST} is damaged: it lacks {missing[0]!r}.")
-        if manifest["format_version"] == 1:
-            manifest["settings"]["fast"] = False
+        with storage.damage_reported(MANIFEST):
+            if manifest["format_version"] == 1:
+                manifest["settings"]["fast"] = False
+            check_fields(manifest)
     return manifest
 
 

@@ -16,6 +16,7 @@ from jaxsep import hosts
 from jaxsep.data.demonstrations import set_aside
 from jaxsep.data.questions import Task, digest
 from jaxsep.errors import InputError
+from jaxsep.locks import sole_writer
 from jaxsep.models import decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder
@@ -32,6 +33,10 @@ from jaxsep.storage import Storage
 
 _SHARD_BYTES = 128 << 20
 _ONE_FOLDER = "All hosts must run the same command, on the same data, into one shared folder."
+_UNCLUSTERED = (
+    "%d questions are left out, since a reply of the entailment judge could not be read. "
+    "Those with many different answers are the likeliest to be. A rerun asks again."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -76,6 +81,7 @@ def label(
         )
 
     labeller = Labeller(config, speaker.tokenizer, settings)
+    files = storage.list("rows")
     done = {row.key for _, rows in run.shards() for row in rows}
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
@@ -90,21 +96,25 @@ def label(
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
     if limit is not None and any(rank >= limit for _, rank in done):
         _log.warning("The run holds questions beyond the limit of %d. They stay part of it.", limit)
-    if jobs:
-        _fill(run, speaker, reader, labeller, jobs, resources)
-    run = folder.open_run(out)
-    if jobs and run.unclustered:
-        _log.warning(
-            "%d questions are left out, since a reply of the entailment judge could not be read. "
-            "Those with many different answers are the likeliest to be. A rerun asks again.",
-            run.unclustered,
-        )
-    if grader:
-        gc.collect()  # frees the models that are done with
-        run = grade(run, grader, resources)
-    if p_true or (has_p_true(run) and (jobs or grader)):  # once asked for, it is kept whole
-        gc.collect()
-        add_p_true(run, speaker, resources)
+    plan = _plan(speaker, reader, labeller, jobs, resources) if jobs else None
+    with sole_writer(storage, "label"):
+        if hosts.gather(
+            (folder.read_manifest(storage), storage.list("rows")) != (stored, files)
+        ).any():
+            raise InputError(
+                f"Another `jaxsep label` has just written to {storage.path}. Try again."
+            )
+        if plan:
+            _fill(run, speaker, reader, labeller, jobs, plan, resources.save_every)
+        run = folder.open_run(out)
+        if jobs and run.unclustered:
+            _log.warning(_UNCLUSTERED, run.unclustered)
+        if grader:
+            gc.collect()  # frees the models that are done with
+            run = grade(run, grader, resources)
+        if p_true or (has_p_true(run) and (jobs or grader)):  # once asked for, it is kept whole
+            gc.collect()
+            add_p_true(run, speaker, resources)
     return run
 
 
@@ -120,22 +130,30 @@ def _check_tasks(tasks: Sequence[Task], settings: Settings, is_judged: bool, p_t
             )
 
 
+def _plan(
+    speaker: Checkpoint,
+    reader: judges.Source,
+    labeller: Labeller,
+    jobs: list[Job],
+    resources: Resources,
+) -> planning.Plan:
+    dtype, shapes = resolve_dtype(labeller.settings.dtype), Decoder(labeller.config)
+    batches = [[job.prompt for job in alike] for alike in by_prompt(jobs)]
+    return planning.plan(
+        speaker.name, shapes, dtype, batches, labeller.decoding, resources, reader.bytes
+    )
+
+
 def _fill(
     run: folder.Run,
     speaker: Checkpoint,
     reader: judges.Source,
     labeller: Labeller,
     jobs: list[Job],
-    resources: Resources,
+    plan: planning.Plan,
+    save_every: float,
 ) -> None:
-    dtype, config, decoding = (
-        resolve_dtype(labeller.settings.dtype),
-        labeller.config,
-        labeller.decoding,
-    )
-    batches = [[job.prompt for job in alike] for alike in by_prompt(jobs)]
-    shapes = Decoder(config)
-    plan = planning.plan(speaker.name, shapes, dtype, batches, decoding, resources, reader.bytes)
+    dtype = resolve_dtype(labeller.settings.dtype)
     names = speaker.name, reader.identity["name"]
     _log.info("Loading %s and %s in %s, mesh %dx%d.", *names, dtype, *plan.mesh)
     judge = reader.load(dtype, plan.team, plan.judge_memory)
@@ -151,15 +169,15 @@ def _fill(
         if failures := [(entry.key, None) for entry in batch if not entry.row]:
             run.clustering_failures.write(failures)
 
-    own, sites = plan.team.share(jobs), decoding.sites
-    row_bytes = 2 * len(sites.taps) * len(sites.layers) * config.width * dtype.itemsize
+    own, sites = plan.team.share(jobs), labeller.decoding.sites
+    row_bytes = 2 * len(sites.taps) * len(sites.layers) * labeller.config.width * dtype.itemsize
     save_as_they_come(
         labeller.label(decoder, judge, own, plan.decoding_memory),
         write,
         title="Labelling",
         total=len(own),
         team=plan.team,
-        seconds=resources.save_every,
+        seconds=save_every,
         at_most=_SHARD_BYTES // row_bytes,
     )
 

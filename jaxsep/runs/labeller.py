@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
-from jaxsep.errors import InputError
+from jaxsep.errors import require_finite
 from jaxsep.models.decoder import Decoder, DecoderConfig, Sites
 from jaxsep.runs.folder import Row
 from jaxsep.runs.manifest import Settings
@@ -134,10 +134,7 @@ class Labeller:
 
 
 def check_finite(job: Job, *numbers: Any) -> None:
-    if not all(np.isfinite(values).all() for values in numbers):
-        raise InputError(
-            f"The model gave non-finite values on question {job.question.id} of {job.task}."
-        )
+    require_finite("The model", f"question {job.question.id} of {job.task}", *numbers)
 
 
 def _ragged(rows: Any, lengths: Any) -> list[list[Any]]:

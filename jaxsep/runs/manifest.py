@@ -53,6 +53,12 @@ class Resources:
     save_every: float = 30  # seconds
 
 
+def check_fields(manifest: dict[str, Any]) -> None:
+    """Raises the error that reading a missing or mangled field would raise later."""
+    differences(manifest, {**manifest, "settings": dataclasses.asdict(Settings())})
+    PromptTemplate.from_json(manifest["settings"]["prompt"])
+
+
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     """What would make new rows unlike the stored ones. A model may have moved, but not changed."""
     found = [

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import one_line
-from jaxsep.errors import InputError
+from jaxsep.errors import require_finite
 from jaxsep.models import decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder, DecoderConfig, Sites
@@ -67,8 +67,7 @@ def add_p_true(run: Run, model: Checkpoint, resources: Resources) -> None:
         for jobs in own:
             prompts = [prompt for _, prompt in jobs]
             for index, found in scoring.score(decoder, prompts, _READING, plan.decoding_memory):
-                if not np.isfinite(found.log_probs).all():
-                    raise InputError(f"The model gave a non-finite p(True) in {jobs[index][0][0]}.")
+                require_finite("The model", f"p(True) in {jobs[index][0][0]}", found.log_probs)
                 yield jobs[index][0], float(found.log_probs.sum())
 
     total, seconds = sum(map(len, own)), resources.save_every

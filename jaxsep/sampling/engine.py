@@ -106,7 +106,8 @@ class Scheduler:
         self.state = self.programs.start(self.both, blank, cache)
 
     def run(self) -> Iterator[tuple[int, Samples]]:
-        waiting, finished = np.zeros(len(self.occupants), int), []
+        waiting = np.zeros(len(self.occupants), int)
+        finished: list[tuple[np.ndarray, Samples]] = []
         while self.packer.pending or (self.occupants >= 0).any():
             status = self._admit() if self._should_admit(waiting) else self._advance(waiting.max())
             yield from self._fetch(finished)  # the caller works on these while the device runs
@@ -154,5 +155,5 @@ class Scheduler:
         for indices, batch in finished:
             leaves, structure = jax.tree.flatten(lanes.from_lanes(self.mesh, batch))
             for lane, place in np.argwhere(indices >= 0):
-                own = structure.unflatten(leaf[lane, place].copy() for leaf in leaves)
+                own = jax.tree.unflatten(structure, [leaf[lane, place].copy() for leaf in leaves])
                 yield int(indices[lane, place]), own

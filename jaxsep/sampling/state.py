@@ -159,7 +159,8 @@ class Questions(NamedTuple):
             lengths=answers.lengths,
             drawn=answers.drawn,
             log_probs=jnp.where(counts, answers.log_probs, 0),
-            entropies=jnp.where(counts, answers.entropies, 0),
+            # A NaN stays even where it does not count, since it may be what ended the answer.
+            entropies=jnp.where(counts | jnp.isnan(answers.entropies), answers.entropies, 0),
             tbg=self.tbg,
             slt=jnp.where(tracked_empty, self.tbg[:, None], self.slt),
         )

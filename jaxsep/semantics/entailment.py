@@ -13,7 +13,7 @@ import tokenizers
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require_finite
 from jaxsep.models import lanes
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.deberta import Deberta, DebertaConfig, Packed
@@ -23,6 +23,7 @@ from jaxsep.semantics.pair_queue import LONGEST_PAIR, PairQueue, Waiting, grid_r
 Pair = tuple[str, str]  # premise, hypothesis
 
 _TYPICAL_PAIR = 32  # tokens
+_LONGEST_TOKEN = 32  # characters
 _BATCHES_AHEAD = 8  # enough waiting pairs to fill a batch with ones of similar length
 
 
@@ -141,14 +142,14 @@ class NliJudge:
         if len(self._waiting) * _TYPICAL_PAIR >= self.batch_tokens * self._mesh.size:
             self._launch()  # the device runs this one while the host works on the other's results
         tickets, pending = self._running.pop(0)
-        if not np.isfinite(logits := np.asarray(pending)).all():
-            raise InputError("The entailment model gave non-finite logits. Are its weights sound?")
+        require_finite("The entailment model", "a pair of answers", logits := np.asarray(pending))
         return tickets, logits
 
     def encode(self, pairs: Sequence[Pair]) -> list[list[int]]:
         """Too long a pair loses the start of its texts, so that the answers at their ends stay."""
         self.tokenizer.truncation_side = "left"
-        premises, hypotheses = map(list, zip(*pairs, strict=True))
+        kept = slice(-_LONGEST_TOKEN * self.max_tokens, None)  # the rest need not be tokenized
+        premises, hypotheses = ([text[kept] for text in side] for side in zip(*pairs, strict=True))
         encoded = self.tokenizer(premises, hypotheses, truncation=True, max_length=self.max_tokens)
         return encoded["input_ids"]
 

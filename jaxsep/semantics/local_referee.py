@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsep.data.prompts import Prompter, PromptTemplate
+from jaxsep.errors import require_finite
 from jaxsep.models.decoder import Decoder, Sites
-from jaxsep.sampling import engine
+from jaxsep.sampling import capacity, engine
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import NO_SEED, Prompt, check_fits
 from jaxsep.sampling.prefix import Prefix
@@ -21,11 +23,11 @@ _STOPS = ("\n", ".")
 
 
 class LocalReferee:
-    batch = 256
-
     def __init__(self, model: Decoder, tokenizer: Any, memory: float = math.inf):
         template = PromptTemplate().as_chat(tokenizer) if tokenizer.chat_template else None
         self.model, self.memory = model, memory
+        # Verdicts are stored between batches, so a CPU's are small.
+        self.batch = capacity.full_width(jax.default_backend()) // 4
         self.prompter = Prompter(template or PromptTemplate(), tokenizer)
         self._stop, self._prefix = stop_table(model.config, tokenizer, _STOPS), Prefix()
 
@@ -41,5 +43,8 @@ class LocalReferee:
         for prompt in encoded:
             check_fits(prompt, _REPLY.max_new_tokens, config, "A question for the judge")
         found = engine.generate(self.model, encoded, self._stop, _REPLY, self.memory, self._prefix)
-        drawn = {index: x.tokens[0, : x.drawn[0]].tolist() for index, x in found}
+        drawn = {}
+        for index, reply in found:
+            require_finite("The judge", "a verdict", reply.entropies)
+            drawn[index] = reply.tokens[0, : reply.drawn[0]].tolist()
         return answer_texts(prompter.tokenizer, config, [drawn[n] for n in sorted(drawn)], _STOPS)

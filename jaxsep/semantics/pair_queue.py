@@ -24,6 +24,9 @@ def grid_rows(tokens: int, length: int) -> int:
 class PairQueue:
     def __init__(self, batch_tokens: int, lanes: int):
         self._batch_tokens, self._lanes = batch_tokens, lanes
+        # A CPU pays for padding, and an accelerator, whose batches are large, for compiling.
+        shares = (16, 8, 4, 2) if batch_tokens <= 1024 else (4,)
+        self._sizes = [batch_tokens // share for share in shares]
         self._by_length: dict[int, collections.deque[Waiting]] = {}
         self._last_served: dict[int, int] = {}
         self._batches = 0
@@ -45,8 +48,10 @@ class PairQueue:
         """A batch for each lane, the tokens that each may hold, and the grid's length."""
         length = self._next_length()
         self._batches = self._last_served[length] = self._batches + 1
-        few = self._tokens_for(length) <= self._lanes * self._batch_tokens // 2
-        tokens = max(self._batch_tokens // 4 if few else self._batch_tokens, length)
+        needed = max(self._tokens_for(length) / self._lanes, length)
+        tokens = next(
+            (size for size in self._sizes if size >= needed), max(self._batch_tokens, length)
+        )
         batches: list[list[Waiting]] = [[] for _ in range(self._lanes)]
         room, rows, lane = [tokens] * self._lanes, grid_rows(tokens, length), 0
         for queue in self._fitting(length):

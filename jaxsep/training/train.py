@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 
-from jaxsep import hosts
+from jaxsep import hosts, replacing
 from jaxsep.detector import stored
 from jaxsep.inert import as_csv
 from jaxsep.kernels.metrics import auroc
+from jaxsep.locks import sole_writer
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.training import detecting
 from jaxsep.training.deployment import deployment
@@ -22,6 +22,11 @@ def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, 
     """Returns the results, which it also stores."""
     tap = tap or run.taps[0]
     agree_on(run, tap)
+    with sole_writer(run.storage, "train"):
+        return _train(run, tap, form)
+
+
+def _train(run: Run, tap: str, form: str) -> dict[str, Any]:
     prober = Prober(run)
     probes = {position: prober.probing(position, tap) for position in reversed(POSITIONS)}
     detector = detecting.Fitted(detecting.Signals(prober, tap), form)
@@ -29,7 +34,7 @@ def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, 
 
     by_layer = {position: fitted.layers.probe._asdict() for position, fitted in probes.items()}
     about = {"tap": tap, "layers": run.layers}
-    ocp.save(run.storage.path / "probes", by_layer, overwrite=True, custom_metadata=about)
+    replacing.replace(run.storage.path / "probes", by_layer, about)
     stored.write(detector.parts(), run.storage.path / "detector")
     if hosts.is_first():
         run.storage.write("results.csv", as_csv(results["methods"]))

@@ -1,0 +1,198 @@
+"""Each piece of work, in jaxsep and in its peers. A slow peer gets the first of the same inputs."""
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import jaxsep
+from experiments.benchmarks import arithmetic, arrays
+from experiments.benchmarks.bench import Bench, Line, Side, side
+from jaxsep.data.readers import read_questions
+from jaxsep.models.checkpoint import Checkpoint
+
+Lines = Iterator[Line]
+_TRANSFORMERS = "Batched `transformers`"
+
+
+def _agreement(rows: list[dict[str, Any]], found: dict[str, Any]) -> str:
+    """Shows that both did the same job."""
+    remarks = []
+    if answers := found.get("answers"):
+        same = sum(row["answer"] == answer for row, answer in zip(rows, answers, strict=False))
+        remarks.append(f"{same} of {len(answers)} greedy answers are the same")
+    if (clusters := found.get("clusters")) and "cluster_ids" in rows[0]:
+        ours = statistics.mean(max(row["cluster_ids"]) + 1 for row in rows[: len(clusters)])
+        remarks.append(f"{ours:.1f} clusters a question, to its {statistics.mean(clusters):.1f}")
+    return "; ".join(remarks)
+
+
+def labelling(bench: Bench) -> Lines:
+    ours, models = bench.workload, {"model": bench.model, "nli": bench.nli}
+    rows = ours.rows[: bench.sized(16)]
+    run = bench.peer("polygraph", "label", **models, rows=rows, batch=4)
+    polygraph = side("LM-Polygraph", run)
+    yield Line("Labelling", ours.side, polygraph, 6, _agreement(rows, run.result))
+    fast = bench.label(len(ours.rows), "--fast")
+    yield Line(
+        "Labelling with `--fast`", fast.side, polygraph, 10, _agreement(fast.rows, run.result)
+    )
+
+
+def recipe(bench: Bench) -> Lines:
+    rows = bench.workload.rows[: bench.sized(4)]
+    run = bench.peer("transformers_real", "recipe", model=bench.model, nli=bench.nli, rows=rows)
+    theirs = side("The paper's recipe", run)
+    yield Line("Labelling", bench.workload.side, theirs, None, _agreement(rows, run.result))
+
+
+def peak(bench: Bench) -> Lines:
+    needed = arithmetic.operations(jaxsep.open_run(bench.workload.folder))
+    rate = bench.python("peak").result
+    remark = f"{needed / 1e9:.0f} GFLOP a question, at {rate / 1e9:.0f} GFLOP/s"
+    yield Line(
+        "Labelling", bench.workload.side, Side("The machine's peak", needed / rate), 0.7, remark
+    )
+
+
+def generation(bench: Bench) -> Lines:
+    rows = jaxsep.open_run(bench.workload.folder).rows
+    ours = bench.python("generation", model=bench.model, data=bench.data, count=len(rows))
+    prompt = statistics.mean(len(row.prompt_tokens) for row in rows)
+    fed = statistics.mean(sum(len(tokens) - 1 for tokens in row.tokens) for row in rows)
+    sizes = {"prompt_tokens": round(prompt), "answer_tokens": round(fed / len(rows[0].tokens))}
+    run = bench.peer("llama_cpp", "rates", folder=str(Checkpoint.open(bench.model).folder), **sizes)
+    own = prompt - arithmetic.shared_tokens(rows)
+    seconds = min(own / rate["prompt"] + fed / rate["answer"] for rate in run.result)
+    theirs, remark = (
+        Side("llama.cpp", seconds, run.peak_bytes),
+        f"{own + fed:.0f} tokens a question",
+    )
+    yield Line("Generation alone", side("", ours), theirs, 1.5, remark)
+
+
+def other_workloads(bench: Bench) -> Lines:
+    # About 300 tokens: passages' words are counted, since that needs no tokenizer.
+    long = [
+        x for x in read_questions(bench.passages) if 210 <= len((x.context or "").split()) <= 250
+    ]
+    passages = bench.scratch / "passages.json"
+    passages.write_text(json.dumps(list(map(dataclasses.asdict, long))))
+    for work, model, flags, new_tokens in (
+        ("Long form", bench.model, ["--long_form"], 100),
+        ("300-token contexts", bench.model, ["--context", f"--data={passages}"], 50),
+        (bench.larger_model.rpartition("/")[2], bench.larger_model, [], 50),
+    ):
+        ours = bench.label(bench.sized(64), f"--model={model}", *flags)
+        job = {"model": model, "nli": bench.nli, "new_tokens": new_tokens}
+        run = bench.peer("transformers_real", "batched", **job, rows=ours.rows[: bench.sized(6)])
+        yield Line(work, ours.side, side(_TRANSFORMERS, run), 4, _agreement(ours.rows, run.result))
+
+
+def entropy(bench: Bench) -> Lines:
+    rows, saved = bench.workload.rows[: bench.sized(96)], bench.scratch / "saved.json"
+    saved.write_text(json.dumps(rows))
+    whole = bench.command("entropy", f"--nli={bench.nli}", f"--data={saved}", "--dtype=float32")
+    ours = Side("", whole.seconds / len(rows), whole.peak_bytes)
+    for name, driver in (("UQLM", "uqlm_entropy"), ("LM-Polygraph", "polygraph")):
+        run = bench.peer(driver, "entropy", nli=bench.nli, rows=rows[: bench.sized(12)])
+        yield Line("`jaxsep entropy`", ours, side(name, run), 2.5, _agreement(rows, run.result))
+
+
+def probes(bench: Bench) -> Lines:
+    shape = {"rows": bench.sized(2000), "width": bench.sized(4096)}
+    layers = list(range(bench.sized(2 * arrays.LAYERS)))
+    ours = bench.python("probes", **shape, layers=layers)
+    run = bench.peer("numpy_sklearn", "probes", **shape, layers=layers[::6])
+    own = [x for layer in layers[::6] for x in ours.result["objectives"][str(layer)]]
+    excess = statistics.median(
+        b / a - 1 for a, b in zip(own, run.result["objectives"], strict=True)
+    )
+    remark = f"its objective ends {excess:.0%} higher, at the median"
+    yield Line("A probe", side("", ours), side("scikit-learn", run), 5, remark)
+
+
+def scoring(bench: Bench) -> Lines:
+    bench.command("train", f"--run={bench.workload.folder}")
+    rows, detector = bench.workload.rows, str(bench.workload.folder / "detector")
+    ours = bench.python("scoring", detector=detector, data=bench.data, count=bench.sized(128))
+    yield Line(
+        "Scoring in bulk",
+        side("", ours, "bulk"),
+        side("Its own greedy answers", ours, "greedy"),
+        0.98,
+    )
+    job = f"--detector={detector}", f"--data={bench.scratch / 'questions.json'}"
+    asked = read_questions(bench.data)[: bench.sized(512)]
+    (bench.scratch / "questions.json").write_text(json.dumps(list(map(dataclasses.asdict, asked))))
+    whole = bench.command("score", *job)
+    bulk = Side("", whole.seconds / len(asked), whole.peak_bytes)
+    for work, own, name, count, batch, target in (
+        ("`jaxsep score`", bulk, _TRANSFORMERS, 48, 8, 3),
+        ("One question", side("", ours, "one"), "`transformers`", 20, 1, 2),
+    ):
+        given = rows[: bench.sized(count)]
+        run = bench.peer("transformers_real", "greedy", model=bench.model, rows=given, batch=batch)
+        yield Line(work, own, side(name, run), target, _agreement(rows, run.result))
+
+
+def dialogue(bench: Bench) -> Lines:
+    models = {"model": bench.model, "nli": bench.nli}
+    questions = [row["question"] for row in bench.workload.rows[: bench.sized(20, 3)]]
+    ours = bench.python("dialogue", **models, questions=questions)
+    rows = ours.result["rows"][2::5]
+    run = bench.peer("transformers_real", "batched", **models, rows=rows)
+    remark = _agreement(rows, run.result)
+    yield Line("A turn of dialogue", side("", ours), side(_TRANSFORMERS, run), 5, remark)
+
+
+def kernels(bench: Bench) -> Lines:
+    rows = bench.sized(10**6)
+    ours, theirs = (
+        bench.python("kernels", rows=rows),
+        bench.peer("numpy_sklearn", "kernels", rows=rows),
+    )
+    for (work, own), name in zip(
+        ours.result.items(), ("NumPy", "NumPy", "scikit-learn"), strict=True
+    ):
+        other = theirs.result[work]
+        remark = f"results differ by {abs(own['mean'] - other['mean']):.0e}"
+        sides = (
+            Side("", own["seconds"], ours.peak_bytes),
+            Side(name, other["seconds"], theirs.peak_bytes),
+        )
+        yield Line(work, *sides, 2, remark)
+
+
+def scaling(bench: Bench) -> Lines:
+    """With `--fast`, which has the same queues and writes, and takes half as long."""
+    few = bench.label(bench.sized(100), "--fast").side
+    many = bench.label(bench.sized(1000), "--fast", may_compile=True).side
+    yield Line("1,000 questions with `--fast`", many, few._replace(name="100 questions"), 1)
+
+
+def large_training(bench: Bench) -> Lines:
+    folder = bench.scratch / "70b-shaped"
+    shape = {"rows": bench.sized(1000, 50), "layers": bench.sized(81), "width": bench.sized(8192)}
+    bench.python("plant_run", like=str(bench.workload.folder), folder=str(folder), **shape)
+    run = bench.command("train", f"--run={folder}")
+    size = sum(file.stat().st_size for file in folder.glob("activations/*/c/*/*/*/*/*"))
+    remark = f"{shape['rows']:,} rows, and {size / 1e9:.1f} GB of states"
+    yield Line(
+        "`jaxsep train`, 70B-shaped", Side("", run.seconds, run.peak_bytes), None, None, remark
+    )
+
+
+def start(bench: Bench) -> Lines:
+    run = bench.command("--help")
+    yield Line("`jaxsep --help`, with `import jaxsep`", Side("", run.seconds), None, None)
+
+
+ALL = {
+    comparison.__name__: comparison
+    for comparison in (
+        *(labelling, recipe, peak, generation, other_workloads, entropy, probes, scoring),
+        *(dialogue, kernels, scaling, large_training, start),
+    )
+}

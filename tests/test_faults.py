@@ -1,0 +1,224 @@
+"""Kills, signals, full disks, judges that go away, second writers and damaged files."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from etils import epath
+from orbax.checkpoint import v1 as ocp
+
+import jaxsep
+from jaxsep import locks
+from jaxsep.detector import stored
+from jaxsep.runs.folder import Run
+from jaxsep.semantics.entailment import NliJudge
+from jaxsep.storage import Storage
+from tests import chat_server
+from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
+
+
+class Killed(BaseException):
+    pass
+
+
+class Fault:
+    """Strikes at the n-th moment, counted before and after each call that it is put round."""
+
+    def __init__(self, kind, moment):
+        self.kind, self.left = kind, moment
+
+    def round(self, patch, owner, name, writes=True):
+        function = getattr(owner, name)
+
+        def wrapped(*arguments, **options):
+            self.tick(writes)
+            result = function(*arguments, **options)
+            self.tick(writes)
+            return result
+
+        patch.setattr(owner, name, wrapped)
+
+    def tick(self, writes):
+        if self.kind != "kill" and writes == (self.kind == "judge"):
+            return
+        self.left -= 1
+        if self.left < 0 and self.kind == "kill":  # and nothing more is written
+            raise Killed
+        if self.left < 0 and self.kind in ("disk", "judge"):
+            raise OSError(f"The {self.kind} failed.")
+        if self.left == -1:
+            signal.raise_signal(getattr(signal, self.kind))
+
+
+STATUSES = {"kill": None, "disk": 1, "judge": 1, "SIGINT": 130, "SIGTERM": 143}
+
+
+def status_of(*command):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    try:
+        return attempt(*command).status
+    except Killed:
+        return None
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_same_command_completes_a_run_after_25_faults(finished, llama, nli, tmp_path, seed):
+    command = ["label", *small_job(llama, nli), "--mesh=1x1", "--save_every=0", "--out", tmp_path]
+    random, kept = np.random.default_rng(seed), []
+    for kind in ["kill", *random.permutation(5 * list(STATUSES))]:
+        fault = Fault(kind, 0 if kind == "judge" else random.integers(14) if kept else seed)
+        with pytest.MonkeyPatch.context() as patch:
+            fault.round(patch, Storage, "write")
+            fault.round(patch, Run, "_open")
+            fault.round(patch, NliJudge, "decide", writes=False)
+            assert status_of(*command) == STATUSES[kind]
+        kept.append({file.name for file in tmp_path.glob("rows/*.jsonl")})
+    assert all(before <= after for before, after in itertools.pairwise(kept))
+    assert 10 < len(kept[-1]) < len(os.listdir(tmp_path / "activations"))
+    (tmp_path / "rows/half.jsonl.__lock").write_text('{"task": ')  # as a real kill leaves it
+    succeed(*command)
+    assert sum(len(rows) for _, rows in jaxsep.open_run(tmp_path).shards()) == 60
+    assert_same_run(tmp_path, finished)
+
+
+def test_sigterm_stores_what_is_finished_and_a_second_writer_is_refused(llama, server, tmp_path):
+    midway, released = threading.Event(), threading.Event()
+
+    def reply(prompt):
+        if len(server.requests) > 200:
+            midway.set()
+            released.wait(120)
+        return chat_server.fair_reply(prompt)
+
+    server.reply = reply
+    judge = [f"--nli_url={server.url}", "--concurrency=1", "--mesh=1x1"]
+    command = ["label", *small_job(llama, "judge"), *judge, "--out", tmp_path / "run"]
+    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    arguments = [sys.executable, "-m", "jaxsep", *map(str, command), "--save_every=1000"]
+    with subprocess.Popen(arguments, env=variables, stderr=subprocess.PIPE, text=True) as writer:
+        try:
+            assert midway.wait(120)
+            assert "Another `jaxsep label` is writing" in refusal(*command)
+            assert jaxsep.open_run(tmp_path / "run").rows == []
+        finally:
+            writer.terminate()
+            released.set()
+        assert "The same command goes on" in writer.communicate()[1]
+    assert writer.returncode == 128 + signal.SIGTERM
+    kept = len(jaxsep.open_run(tmp_path / "run").rows)
+    assert kept > 10
+
+    asked = len(server.requests)
+    server.reply = lambda x: (503, "Gone") if len(server.requests) > asked + 60 else reply(x)
+    assert "failed" in attempt(*command).err
+    assert kept < len(jaxsep.open_run(tmp_path / "run").rows) < 60
+    server.reply = reply
+    succeed(*command)
+    assert sum(len(rows) for _, rows in jaxsep.open_run(tmp_path / "run").shards()) == 60
+
+
+def test_a_lease_holds_while_it_is_renewed_and_not_after_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.01)
+    monkeypatch.setattr(locks, "_MISSED_RENEWALS", 100)
+    storage = Storage(tmp_path)
+    storage.is_remote = True
+    storage.write(".label.lock", "left by a writer that was killed")
+    with contextlib.ExitStack() as writers:
+        writers.enter_context(locks.sole_writer(storage, "label"))
+        with pytest.raises(jaxsep.InputError, match="Another"):
+            writers.enter_context(locks.sole_writer(storage, "label"))
+    assert storage.read(".label.lock") is None
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+def test_a_whole_detector_is_there_wherever_training_is_killed(finished, tmp_path):
+    folder, seen = shutil.copytree(finished, tmp_path / "run"), []
+    old = jaxsep.Detector.load(folder / "detector")
+    for moment in itertools.count():
+        fault, new = Fault("kill", moment), dataclasses.replace(old, entropy_threshold=moment)
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+            fault.round(patch, ocp, "save")
+            for name in ("rmtree", "rename"):
+                fault.round(patch, type(epath.Path(folder)), name)
+            stored.write(new, folder / "detector")
+        found = jaxsep.Detector.load(folder / "detector")
+        np.testing.assert_array_equal(found.head.weights, old.head.weights)
+        seen.append(found.entropy_threshold)
+        if fault.left >= 0:
+            break
+    assert (seen[0], seen[-1], len(seen) > 4) == (old.entropy_threshold, moment, True)
+
+
+def test_a_full_disk_leaves_the_last_detector_in_place(finished, tmp_path, monkeypatch):
+    folder, save = shutil.copytree(finished, tmp_path / "run"), ocp.save
+
+    def fail_on_the_detector(path, *arguments, **options):
+        if "detector" in path.name:
+            shutil.rmtree(path, ignore_errors=True)  # as Orbax does first
+            raise ValueError("RESOURCE_EXHAUSTED: No space left on device")
+        save(path, *arguments, **options)
+
+    monkeypatch.setattr(ocp, "save", fail_on_the_detector)
+    assert "No space left" in attempt("train", "--run", folder, "--form=paper").err
+    assert len(jaxsep.Detector.load(folder / "detector").layers) == 1
+
+
+def contents(folder):
+    run, detector = jaxsep.open_run(folder), jaxsep.Detector.load(folder / "detector")
+    states = [np.asarray(run.activations(at)) for at in ("tbg", "slt")]
+    return run.rows, states, detector.head, detector.settings
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's reads
+@pytest.mark.parametrize("damage", ["halved", "emptied", "deleted"])
+def test_a_damaged_file_gives_a_clear_error_or_does_not_matter(finished, tmp_path, damage):
+    folder, refused = shutil.copytree(finished, tmp_path / "run"), 0
+    expected = contents(folder)
+    parts = ["manifest.json", "detector/**/*"] + ["rows/*"] * (damage != "deleted")
+    for file in (x for part in parts for x in list(folder.glob(part)) if x.is_file()):
+        whole = file.read_bytes()
+        file.write_bytes(whole[: len(whole) // 2 * (damage == "halved")])
+        if damage == "deleted":
+            file.unlink()
+        try:
+            np.testing.assert_equal(contents(folder), expected)
+        except jaxsep.InputError:
+            refused += 1
+        file.write_bytes(whole)
+    assert refused >= 4
+
+
+def test_one_changed_byte_of_activations_is_found(finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run", ignore=shutil.ignore_patterns("fits"))
+    file = next(folder.glob("activations/*/c/0/0/0/0/0"))
+    content = bytearray(file.read_bytes())
+    content[len(content) // 3] ^= 1
+    file.write_bytes(content)
+    assert "damaged" in attempt("train", "--run", folder).err
+
+
+@pytest.mark.parametrize("field", ["model", "data", "settings.seed", "settings.prompt"])
+def test_a_manifest_that_lacks_a_field_is_refused(finished, tmp_path, field):
+    manifest = Storage(finished).read_json("manifest.json")
+    *outer, name = field.split(".")
+    del (manifest[outer[0]] if outer else manifest)[name]
+    Storage(tmp_path).write_json("manifest.json", manifest)
+    assert f"is damaged: it lacks '{name}'" in refusal("export", "--run", tmp_path)
+
+
+def test_a_newer_detector_is_refused(finished, tmp_path):
+    detector = jaxsep.Detector.load(finished / "detector")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored, "FORMAT_VERSION", stored.FORMAT_VERSION + 1)
+        detector.save(tmp_path / "newer")
+    assert "Upgrade jaxsep" in refusal("ask", "--detector", tmp_path / "newer", "Why?")
