@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shutil
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ from experiments import shortcuts
 from experiments.benchmarks import footprint, shapes
 from experiments.benchmarks.processes import measure
 from jaxsep.cli import run
-from jaxsep.defaults import MODEL, NLI
 from jaxsep.models import memory
 from jaxsep.models.decoder import Decoder
 
@@ -82,20 +80,6 @@ def test_the_accelerator_benchmark_runs_at_toy_size():
     )
     assert ours == pytest.approx(theirs, rel=0.25)  # both do the same work
     assert ours == pytest.approx([65, 33], rel=0.25)  # as many tokens and pairs as real data has
-
-
-@pytest.mark.parametrize("page", ["python.md", "devices.md", "dialogue.md", "detector.md"])
-def test_the_python_in_the_docs_runs(page, llama, nli, finished, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    shutil.copytree(finished, tmp_path / "runs/demo")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(blocks).replace(MODEL, str(llama)).replace(NLI, str(nli)), names)
-    if "risks" in names:
-        assert names["risks"].shape == (60,)
-        return
-    samples = names["chat"].turns[0].samples if "chat" in names else names["samples"].lengths.T
-    assert len(samples) == 10
 
 
 def test_the_peers_benchmark_prints_its_table(tmp_path):

@@ -27,7 +27,7 @@ from jaxsep.cli import (
 from jaxsep.errors import InputError
 from jaxsep.inert import printable
 
-_COMMANDS = {
+COMMANDS = {
     m.__name__.split(".")[-1]: m
     for m in (
         run,
@@ -53,8 +53,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         return print(_overview())
     if name == "--version":
         return print(jaxsep.__version__)
-    if (command := _COMMANDS.get(name)) is None:
-        _fail(f"There is no command {name!r}. The commands are {', '.join(_COMMANDS)}.", 2)
+    if (command := COMMANDS.get(name)) is None:
+        _fail(f"There is no command {name!r}. The commands are {', '.join(COMMANDS)}.", 2)
     launch(f"jaxsep {name}", command, arguments)
 
 
@@ -88,7 +88,7 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
 
 
 def _overview() -> str:
-    lines = [f"  {name:<10} {str(m.__doc__).splitlines()[0]}" for name, m in _COMMANDS.items()]
+    lines = [f"  {name:<10} {str(m.__doc__).splitlines()[0]}" for name, m in COMMANDS.items()]
     usage = "Usage: jaxsep COMMAND [flags]. `jaxsep COMMAND --help` lists a command's flags."
     return "\n".join([str(jaxsep.__doc__), "", usage, "", *lines])
 
