@@ -1,6 +1,7 @@
 """One writer at a time. A writer that is killed holds up no other."""
 
 import contextlib
+import logging
 import threading
 import time
 import uuid
@@ -13,6 +14,7 @@ from jaxsep.errors import InputError
 from jaxsep.storage import Storage
 
 _RENEWAL_SECONDS, _MISSED_RENEWALS = 5.0, 4
+_log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -61,6 +63,7 @@ def _lease(storage: Storage, name: str) -> Iterator[bool]:
                 generation = swap(generation, None if is_last else uuid.uuid4().hex)
             if is_last:
                 return
+        _log.warning("Another writer has taken over %s. Both may do the same work.", storage.path)
 
     renewing = threading.Thread(target=renew, args=(generation,), daemon=True)
     renewing.start()

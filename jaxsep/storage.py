@@ -50,7 +50,7 @@ class Storage:
             raise
         except KeyError as error:
             raise InputError(f"{self.path / name} is damaged: it lacks {error}.") from error
-        except (ValueError, TypeError, FileNotFoundError) as error:
+        except (ValueError, TypeError, IndexError, FileNotFoundError) as error:
             raise InputError(f"{self.path / name} is damaged: {_cause(error)}.") from error
 
     @contextlib.contextmanager
@@ -66,7 +66,7 @@ class Storage:
     def is_empty(self, but_for: str = ".") -> bool:
         """Or absent. Hidden files, and those whose names start with `but_for`, do not count."""
         if self.is_remote:  # not by way of `path`, whose listings are cached
-            return all(name.startswith((".", but_for)) for name in self.list() if name)
+            return all(name.startswith(but_for) for name in self.list() if name)
         if not self.path.is_dir():
             return not self.path.exists()
         return all(entry.name.startswith((".", but_for)) for entry in self.path.iterdir())
@@ -81,7 +81,8 @@ class Storage:
     def list(self, folder: str = "") -> list[str]:
         inside = self.store / f"{folder}/" if folder else self.store
         with self.failure_reported("list", folder):
-            return sorted(key.decode() for key in inside.list().result())
+            names = (key.decode() for key in inside.list().result())
+            return sorted(name for name in names if not name.startswith("."))  # as macOS leaves
 
 
 def _cause(error: Exception) -> str:

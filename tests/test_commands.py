@@ -329,3 +329,13 @@ def test_help_shows_a_commands_own_flags_and_flagfiles_work(tmp_path):
     assert record | {"id": ""} == {"id": "", "question": "Why?", "answers": [], "context": None}
     assert "There is no command" in refusal("lable")
     assert "required" in refusal("train")
+
+
+def test_names_cannot_steer_a_terminal(job, tmp_path):
+    name = "\x1b[2J\x07quiz"
+    (tmp_path / f"{name}.txt").write_text("\n".join(x.question for x in tiny.QUESTIONS[:5]))
+    data = f"--data=demo,{tmp_path / name}.txt"
+    said = succeed("run", *job, data, "--limit=50", "--out", tmp_path / name).err
+    assert said.count("[2J quiz") >= 2  # the task is too small for the studies; the report's path
+    assert "\x1b[2J" not in said + (tmp_path / name / "report.html").read_text()
+    assert jaxsep.open_run(tmp_path / name).tasks == ["demo", " [2J quiz"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import itertools
 import os
 import shutil
@@ -9,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -17,12 +19,14 @@ from orbax.checkpoint import v1 as ocp
 
 import jaxsep
 from jaxsep import locks
+from jaxsep.cli import process
 from jaxsep.detector import stored
 from jaxsep.runs.folder import Run
 from jaxsep.semantics.entailment import NliJudge
 from jaxsep.storage import Storage
 from tests import chat_server
 from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
+from tests.test_commands import rewritten
 
 
 class Killed(BaseException):
@@ -55,7 +59,7 @@ class Fault:
         if self.left < 0 and self.kind in ("disk", "judge"):
             raise OSError(f"The {self.kind} failed.")
         if self.left == -1:
-            signal.raise_signal(getattr(signal, self.kind))
+            signal.pthread_kill(threading.main_thread().ident, getattr(signal, self.kind))
 
 
 STATUSES = {"kill": None, "disk": 1, "judge": 1, "SIGINT": 130, "SIGTERM": 143}
@@ -125,6 +129,22 @@ def test_sigterm_stores_what_is_finished_and_a_second_writer_is_refused(llama, s
     server.reply = reply
     succeed(*command)
     assert sum(len(rows) for _, rows in jaxsep.open_run(tmp_path / "run").shards()) == 60
+
+
+def test_a_signal_that_the_garbage_collector_swallows_comes_again():
+    def terminate(phase, _):
+        gc.callbacks.remove(terminate)
+        signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        with process.termination_as_interrupt():
+            gc.callbacks.append(terminate)
+            gc.collect()
+            for _ in range(1000):
+                time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt):
+        work()
 
 
 def test_a_lease_holds_while_it_is_renewed_and_not_after_a_kill(tmp_path, monkeypatch):
@@ -214,6 +234,38 @@ def test_a_manifest_that_lacks_a_field_is_refused(finished, tmp_path, field):
     del (manifest[outer[0]] if outer else manifest)[name]
     Storage(tmp_path).write_json("manifest.json", manifest)
     assert f"is damaged: it lacks '{name}'" in refusal("export", "--run", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change", "command"),
+    [
+        ("results.json", lambda _: "{}", "report"),
+        ("results.json", lambda text: text.replace('"methods"', '"other"'), "report"),
+        ("judge.json", lambda _: "{}", "export"),
+        ("rows/*", lambda text: text.split("\n", 1)[1], "export"),
+        ("rows/*", lambda text: text.replace('"demo"', '"other"'), "export"),
+    ],
+)
+def test_sound_json_with_the_wrong_contents_is_damage(finished, tmp_path, pattern, change, command):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    (folder / "rows/._copied.jsonl").write_bytes(b"\0\5")  # from macOS, and no damage
+    (file := max(folder.glob(pattern), default=folder / pattern)).touch()
+    file.write_text(change(file.read_text()))
+    assert f"{file.name} is damaged" in refusal(command, "--run", folder)
+
+
+def test_a_run_whose_prompts_now_give_other_tokens_is_not_extended(finished, llama, nli, tmp_path):
+    rewritten(finished, tmp_path, lambda row: {"prompt_tokens": [*row.prompt_tokens, 2]})
+    assert "other tokens" in refusal("label", *small_job(llama, nli), "--out", tmp_path)
+
+
+def test_an_interrupted_cascade_leaves_nothing_for_the_next(finished):
+    detector, questions = jaxsep.Detector.load(finished / "detector"), ["Why?", "Who?", "When?"]
+    expected = detector.ask(questions[:1], cascade=0)
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        Fault("kill", 0).round(patch, NliJudge, "decide")
+        detector.ask(questions[::-1], cascade=0)
+    assert detector.ask(questions[:1], cascade=0) == expected
 
 
 def test_a_newer_detector_is_refused(finished, tmp_path):

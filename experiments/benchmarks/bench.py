@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import json
+import shutil
 import subprocess
 import sys
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,24 +68,29 @@ class Bench:
         given = json.dumps(arguments)
         return measure(f"third_party.{driver}", function, given=given, python=python)
 
-    def compiled(self) -> int:
-        return len(list(self.folder.glob("xla/*-cache")))
-
-    def label(self, count: int, *flags: str, may_compile: bool = False) -> Labelled:
+    def warm(self, work: Callable[[], Measured]) -> Measured:
         """With a warm compilation cache: if it had to compile, it is run again."""
-        work = [f"--model={self.model}", f"--nli={self.nli}", f"--data={self.data}", *flags]
         for _attempt in range(2):
-            out, before = self.scratch / uuid.uuid4().hex, self.compiled()
-            run = self.command(
-                "label", *work, f"--limit={count}", "--dtype=float32", f"--out={out}"
-            )
-            if may_compile or self.compiled() == before:
-                rows = list(
-                    map(json.loads, self.command("export", f"--run={out}").output.splitlines())
-                )
-                return Labelled(Side("", run.seconds / len(rows), run.peak_bytes), out, rows)
+            before = set(self.folder.glob("xla/*-cache"))
+            run = work()
+            if set(self.folder.glob("xla/*-cache")) == before:
+                return run
             print(f"With compiling, that took {run.seconds:.0f} s.", file=sys.stderr)
         raise RuntimeError("A second start compiled something.")
+
+    def label(self, count: int, *flags: str, may_compile: bool = False) -> Labelled:
+        out = self.scratch / uuid.uuid4().hex
+        job = [f"--model={self.model}", f"--nli={self.nli}", f"--data={self.data}", *flags]
+
+        def work() -> Measured:
+            shutil.rmtree(out, ignore_errors=True)
+            return self.command(
+                "label", *job, f"--limit={count}", "--dtype=float32", f"--out={out}"
+            )
+
+        run = work() if may_compile else self.warm(work)
+        rows = list(map(json.loads, self.command("export", f"--run={out}").output.splitlines()))
+        return Labelled(Side("", run.seconds / len(rows), run.peak_bytes), out, rows)
 
     @functools.cached_property
     def workload(self) -> Labelled:

@@ -9,7 +9,7 @@ from typing import Any
 import jaxsep
 from experiments.benchmarks import arithmetic, arrays
 from experiments.benchmarks.bench import Bench, Line, Side, side
-from jaxsep.data.readers import read_questions
+from jaxsep.data.readers import read_questions, read_tasks
 from jaxsep.models.checkpoint import Checkpoint
 
 Lines = Iterator[Line]
@@ -58,7 +58,9 @@ def peak(bench: Bench) -> Lines:
 
 def generation(bench: Bench) -> Lines:
     rows = jaxsep.open_run(bench.workload.folder).rows
-    ours = bench.python("generation", model=bench.model, data=bench.data, count=len(rows))
+    ours = bench.warm(
+        lambda: bench.python("generation", model=bench.model, data=bench.data, count=len(rows))
+    )
     prompt = statistics.mean(len(row.prompt_tokens) for row in rows)
     fed = statistics.mean(sum(len(tokens) - 1 for tokens in row.tokens) for row in rows)
     sizes = {"prompt_tokens": round(prompt), "answer_tokens": round(fed / len(rows[0].tokens))}
@@ -93,7 +95,8 @@ def other_workloads(bench: Bench) -> Lines:
 def entropy(bench: Bench) -> Lines:
     rows, saved = bench.workload.rows[: bench.sized(96)], bench.scratch / "saved.json"
     saved.write_text(json.dumps(rows))
-    whole = bench.command("entropy", f"--nli={bench.nli}", f"--data={saved}", "--dtype=float32")
+    job = f"--nli={bench.nli}", f"--data={saved}", "--dtype=float32"
+    whole = bench.warm(lambda: bench.command("entropy", *job))
     ours = Side("", whole.seconds / len(rows), whole.peak_bytes)
     for name, driver in (("UQLM", "uqlm_entropy"), ("LM-Polygraph", "polygraph")):
         run = bench.peer(driver, "entropy", nli=bench.nli, rows=rows[: bench.sized(12)])
@@ -103,7 +106,8 @@ def entropy(bench: Bench) -> Lines:
 def probes(bench: Bench) -> Lines:
     shape = {"rows": bench.sized(2000), "width": bench.sized(4096)}
     layers = list(range(bench.sized(2 * arrays.LAYERS)))
-    ours = bench.python("probes", **shape, layers=layers)
+    cold = dataclasses.replace(bench, folder=bench.scratch)
+    ours = cold.python("probes", **shape, layers=layers)
     run = bench.peer("numpy_sklearn", "probes", **shape, layers=layers[::6])
     own = [x for layer in layers[::6] for x in ours.result["objectives"][str(layer)]]
     excess = statistics.median(
@@ -124,9 +128,9 @@ def scoring(bench: Bench) -> Lines:
         0.98,
     )
     job = f"--detector={detector}", f"--data={bench.scratch / 'questions.json'}"
-    asked = read_questions(bench.data)[: bench.sized(512)]
+    asked = read_tasks([bench.data])[0].shuffled(0)[: bench.sized(512)]
     (bench.scratch / "questions.json").write_text(json.dumps(list(map(dataclasses.asdict, asked))))
-    whole = bench.command("score", *job)
+    whole = bench.warm(lambda: bench.command("score", *job))
     bulk = Side("", whole.seconds / len(asked), whole.peak_bytes)
     for work, own, name, count, batch, target in (
         ("`jaxsep score`", bulk, _TRANSFORMERS, 48, 8, 3),
@@ -140,7 +144,7 @@ def scoring(bench: Bench) -> Lines:
 def dialogue(bench: Bench) -> Lines:
     models = {"model": bench.model, "nli": bench.nli}
     questions = [row["question"] for row in bench.workload.rows[: bench.sized(20, 3)]]
-    ours = bench.python("dialogue", **models, questions=questions)
+    ours = bench.warm(lambda: bench.python("dialogue", **models, questions=questions))
     rows = ours.result["rows"][2::5]
     run = bench.peer("transformers_real", "batched", **models, rows=rows)
     remark = _agreement(rows, run.result)

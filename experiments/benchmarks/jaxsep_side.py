@@ -72,7 +72,7 @@ def dialogue(model: str, nli: str, questions: list[str]) -> dict[str, Any]:
     def talk(asked: list[str]) -> list[Any]:
         return list(map(first.new().ask, asked))
 
-    talk(questions[::-1][:8])  # reads compiled programs from the cache
+    talk(questions[::-1][:4])  # reads compiled programs from the cache
     seconds, turns = timed(talk, questions)
     said = [(turn.question, turn.answer) for turn in turns]
     rows = [

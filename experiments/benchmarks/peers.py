@@ -6,7 +6,9 @@ Peers from PyPI are installed into environments of their own. llama.cpp's `llama
 be on the PATH. Nothing else should run meanwhile.
 """
 
+import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 from absl import app, flags
@@ -50,12 +52,19 @@ def _cells(line: Line) -> list[str]:
 def main(_: list[str]) -> None:
     print("| Work | jaxsep | Beside | Which takes | Ratio | Target | Check |")
     print("|---|---|---|---|---|---|---|", flush=True)
+    failed = []
     with tempfile.TemporaryDirectory() as scratch:
         inputs = _MODEL.value, _LARGER.value, _NLI.value, _DATA.value, _PASSAGES.value
         bench = Bench(*inputs, Path(_FOLDER.value), Path(scratch), _SCALE.value)
         for name in _ONLY.value:
-            for line in comparisons.ALL[name](bench):
-                print(f"| {' | '.join(_cells(line))} |", flush=True)
+            try:
+                for line in comparisons.ALL[name](bench):
+                    print(f"| {' | '.join(_cells(line))} |", flush=True)
+            except Exception:  # one peer that fails should not cost the other lines
+                traceback.print_exc()
+                failed.append(name)
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

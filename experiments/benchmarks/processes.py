@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -23,17 +24,20 @@ def measure(
     module: str, *flags: str, given: str = "", python: str = sys.executable, **variables: str
 ) -> Measured:
     """Runs `python -m module flags`, with `given` on its standard input."""
-    command = [python, "-m", module, *flags]
-    with tempfile.TemporaryFile("w+") as stdin, tempfile.TemporaryFile("w+") as stdout:
-        stdin.write(given)
-        stdin.seek(0)
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdin=stdin, stdout=stdout, env=os.environ | variables)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        stdout.seek(0)
-        unit = 1 if sys.platform == "darwin" else 1024
-        return Measured(seconds, usage.ru_maxrss * unit, stdout.read())
+    with tempfile.NamedTemporaryFile("r") as usage:
+        # By way of a small process: a child's peak memory is never less than its parent's.
+        command = [sys.executable, __file__, usage.name, python, "-m", module, *flags]
+        options: Any = {"input": given, "stdout": subprocess.PIPE, "env": os.environ | variables}
+        output = subprocess.run(command, check=True, text=True, **options).stdout
+        seconds, peak = json.load(usage)
+        return Measured(seconds, peak, output)
+
+
+if __name__ == "__main__":
+    start = time.perf_counter()
+    status = subprocess.call(sys.argv[2:])
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    unit = 1 if sys.platform == "darwin" else 1024
+    with open(sys.argv[1], "w") as file:
+        json.dump([time.perf_counter() - start, peak * unit], file)
+    sys.exit(status)

@@ -14,7 +14,7 @@ from jaxsep.cli.flags import (
     loaded_llm,
     tasks_of,
 )
-from jaxsep.cli.process import print_records
+from jaxsep.cli.process import print_records, tell
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -47,4 +47,4 @@ def main(values: flags.FlagValues) -> None:
             "answers are wrong.",
             file=sys.stderr,
         )
-    print(f"Detector: {values.out}", file=sys.stderr)
+    tell(f"Detector: {values.out}")

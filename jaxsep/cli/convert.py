@@ -3,11 +3,10 @@
 The values stay as they are, and a few are in memory at a time, so any machine can do it.
 """
 
-import sys
-
 from absl import flags
 
 from jaxsep.cli.flags import define_required
+from jaxsep.cli.process import tell
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -24,4 +23,4 @@ def main(values: flags.FlagValues) -> None:
     describe = deberta_loading.describe if is_nli else decoder_loading.describe
     model, table = describe(checkpoint)
     loading.convert(model, table, checkpoint, values.out)
-    print(f"Checkpoint: {values.out}", file=sys.stderr)
+    tell(f"Checkpoint: {values.out}")

@@ -14,7 +14,7 @@ from absl import flags
 import jaxsep
 from jaxsep.cli import label
 from jaxsep.cli.flags import define_dtype
-from jaxsep.cli.process import converse, print_records
+from jaxsep.cli.process import converse, print_records, tell
 from jaxsep.data.dialogues import Dialogue, read_dialogues
 from jaxsep.defaults import MODEL, NLI
 from jaxsep.errors import InputError
@@ -65,7 +65,7 @@ def main(values: flags.FlagValues) -> None:
         if values.data or not sys.stdout.isatty():
             print_records([record])
     if values.report:
-        print(f"Report: {page.write_dialogues(values.report, records)}", file=sys.stderr)
+        tell(f"Report: {page.write_dialogues(values.report, records)}")
 
 
 def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ from jaxsep.errors import InputError
 
 if TYPE_CHECKING:
     from jaxsep.semantics.endpoint import Endpoint
-    from jaxsep.semantics.entailment import Judge
+    from jaxsep.semantics.judges import LoadedJudge
     from jaxsep.semantics.verdicts import LlmJudge
 
 
@@ -96,7 +96,7 @@ def judge_of(values: flags.FlagValues, name: str) -> "str | Endpoint | None":
     return Endpoint(url, model, values.concurrency)
 
 
-def loaded_judge(values: flags.FlagValues, name: str = "nli") -> "Judge":
+def loaded_judge(values: flags.FlagValues, name: str = "nli") -> "LoadedJudge":
     """From the flags of `define_nli` and `define_dtype`."""
     judge_of(values, name)  # checks them
     model, url = getattr(values, name) or NLI, getattr(values, f"{name}_url")

@@ -84,7 +84,7 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
         _fail(str(error), 1)
     except KeyboardInterrupt as interrupt:
         advice = " The same command goes on from here." * ("save_every" in values)
-        _fail(f"Interrupted.{advice}", 128 + (interrupt.args or [signal.SIGINT])[0])
+        _fail(f"Interrupted.{advice}", 128 + process.signal_of(interrupt))
 
 
 def _overview() -> str:

@@ -1,5 +1,6 @@
 """Process-wide settings, which a command may make and the library may not."""
 
+import _thread
 import contextlib
 import json
 import logging
@@ -7,6 +8,7 @@ import math
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
@@ -28,22 +30,47 @@ def set_up() -> None:
         os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")  # of a GPU; the default is 0.75
     log = logging.getLogger("jaxsep")
     log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers[0].setFormatter(_PrintableFormatter())
     log.setLevel(logging.INFO)
+    for name in ("absl", "asyncio"):  # Orbax logs tracebacks for the errors that it then raises
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def tell(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
 @contextlib.contextmanager
 def termination_as_interrupt() -> Iterator[None]:
     """A machine that is pre-empted sends SIGTERM. As after Ctrl-C, what is finished is stored."""
 
-    def interrupt(number: int, _: object) -> NoReturn:
-        signal.signal(number, signal.SIG_IGN)  # a launcher may pass it on again, during that write
-        raise KeyboardInterrupt(number)
+    def interrupt(number: int, _: object) -> None:
+        if not isinstance(sys.exception(), KeyboardInterrupt):  # a launcher may pass it on again
+            raise KeyboardInterrupt(number)
 
-    before = signal.signal(signal.SIGTERM, interrupt)
+    def send_again(lost: Any) -> None:
+        """Python discards what is raised inside a callback of its garbage collector, as JAX has."""
+        if isinstance(lost.exc_value, KeyboardInterrupt):
+            threading.Timer(0.05, _thread.interrupt_main, [signal_of(lost.exc_value)]).start()
+        else:
+            hook(lost)
+
+    handler, hook = signal.signal(signal.SIGTERM, interrupt), sys.unraisablehook
+    sys.unraisablehook = send_again
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        sys.unraisablehook = hook
+        signal.signal(signal.SIGTERM, handler)
+
+
+def signal_of(interrupt: KeyboardInterrupt) -> int:
+    return (interrupt.args or [signal.SIGINT])[0]
 
 
 def join_hosts(values: flags.FlagValues) -> None:
@@ -101,7 +128,7 @@ def converse(reply: Callable[[str], Reply]) -> Iterator[Reply]:
         try:
             yield from [reply(line)] if line.strip() else []
         except InputError as error:  # one question that is too long need not end the talk
-            print(printable(str(error)), file=sys.stderr)
+            tell(str(error))
         print("> ", end="", file=sys.stderr, flush=True)
     print(file=sys.stderr)
 

@@ -1,12 +1,12 @@
 """Write a trained run's report, RUN/report.html, and its figures."""
 
-import sys
 from typing import TYPE_CHECKING
 
 from absl import flags
 
 import jaxsep
 from jaxsep.cli.flags import define_run
+from jaxsep.cli.process import tell
 
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Run
@@ -17,7 +17,7 @@ define_flags = define_run
 def write_and_print(run: "Run") -> None:
     from jaxsep.report.page import write_report
 
-    print(f"Report: {write_report(run)}", file=sys.stderr)
+    tell(f"Report: {write_report(run)}")
 
 
 def main(values: flags.FlagValues) -> None:

@@ -34,13 +34,15 @@ def train_and_print(
     run: "Run", tap: str | None, studies: bool | None, form: str = "default"
 ) -> None:
     from jaxsep import hosts
+    from jaxsep.locks import sole_writer
     from jaxsep.studies.bench import Bench
     from jaxsep.studies.stored import study
     from jaxsep.training.train import train
 
-    results = train(run, tap, form)
-    if len(run.tasks) > 1 if studies is None else studies:
-        study(Bench(run, tap))
+    with sole_writer(run.storage, "train"):
+        results = train(run, tap, form)
+        if len(run.tasks) > 1 if studies is None else studies:
+            study(Bench(run, tap))
     if not hosts.is_first():
         return
     if not sys.stdout.isatty():  # at a terminal, the table says the same

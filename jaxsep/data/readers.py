@@ -16,6 +16,7 @@ from jaxsep.errors import InputError
 
 DEMO = "demo"
 _DEMO_FILE = Path(__file__).with_name("demo_questions.jsonl")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a name goes into figures and progress bars
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
@@ -40,7 +41,7 @@ def read_tasks(sources: Sequence[str], columns: Columns = Columns()) -> list[Tas
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two data sets are both called {repeated[0]}. Drop or rename one.")
     return [
-        Task(name, read_questions(source, columns))
+        Task(_CONTROL.sub(" ", name), read_questions(source, columns))
         for name, (_, source) in zip(names, named, strict=True)
     ]
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -16,6 +16,7 @@ from jaxsep.models import decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder
 from jaxsep.models.layers import resolve_dtype
+from jaxsep.ordering import in_order
 from jaxsep.runs import planning
 from jaxsep.runs.folder import Row
 from jaxsep.runs.labeller import Job, Labeller, check_finite
@@ -25,7 +26,6 @@ from jaxsep.sampling.packing import NO_SEED, Prompt, check_fits, shared_length
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.semantics.entailment import Judge
 
-Item = TypeVar("Item")
 _TASK = "the questions"
 
 
@@ -53,7 +53,7 @@ class Answerer:
         jobs = self._jobs(questions)
         model, memory = self._loaded
         answered = self._greedy.answered(model, jobs, memory, self._prefix_for(jobs))
-        yield from _in_order((job.rank, _reading(x, texts[0])) for job, x, texts in answered)
+        yield from in_order((job.rank, _reading(x, texts[0])) for job, x, texts in answered)
 
     def read(
         self, questions: Sequence[Question], answers: Sequence[str | None]
@@ -65,7 +65,7 @@ class Answerer:
         scored = scoring.score(
             model, prompts, self._greedy.decoding, memory, self._prefix_for(jobs)
         )
-        for job, answer, x in zip(jobs, answers, _in_order(scored), strict=True):
+        for job, answer, x in zip(jobs, answers, in_order(scored), strict=True):
             check_finite(job, *x)
             yield Reading(answer, x.tbg[0], x.entropies[0], x.slt[0], -x.log_probs.sum())
 
@@ -73,7 +73,7 @@ class Answerer:
         """With samples, as in training. None where a verdict on entailment could not be read."""
         model, memory = self._loaded
         labelled = self._sampling.label(model, judge, self._jobs(questions), memory)
-        return _in_order((entry.key[1], entry.row) for entry in labelled)
+        return in_order((entry.key[1], entry.row) for entry in labelled)
 
     def _jobs(self, questions: Sequence[Question]) -> list[Job]:
         for question in questions if self.settings.prompt.with_context else ():
@@ -115,12 +115,3 @@ class Answerer:
 def _reading(samples: Any, text: str) -> Reading:
     surprisal = -samples.log_likelihoods[0]
     return Reading(text, samples.tbg[0], samples.entropies[0, 0], samples.slt[0, 0], surprisal)
-
-
-def _in_order(numbered: Iterable[tuple[int, Item]]) -> Iterator[Item]:
-    waiting, due = {}, 0
-    for number, item in numbered:
-        waiting[number] = item
-        while due in waiting:
-            yield waiting.pop(due)
-            due += 1

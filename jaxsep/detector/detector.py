@@ -64,7 +64,7 @@ class _Models:
         return Answerer(checkpoint, settings, Resources(self.mesh))
 
     @functools.cached_property
-    def judge(self) -> Judge:
+    def judge(self) -> judges.LoadedJudge:
         if "url" in (nli := self.parts.nli):  # a folder alone must never make text leave
             raise InputError(
                 f"The detector's entailment came from {nli['name']} at an endpoint. For a cascade, "
@@ -114,7 +114,11 @@ class Detector(stored.Parts):
         stored.write(self, folder)
 
     def ask(
-        self, questions: Questions, *, cascade: float | None = None, nli: Judge | None = None
+        self,
+        questions: Questions,
+        *,
+        cascade: float | None = None,
+        nli: judges.LoadedJudge | None = None,
     ) -> list[Answer]:
         """Generates an answer to each. `cascade` samples unless risk is that near to 0 or 1."""
         return list(self.stream(questions, cascade=cascade, nli=nli))
@@ -134,7 +138,7 @@ class Detector(stored.Parts):
         *,
         before: bool = False,
         cascade: float | None = None,
-        nli: Judge | None = None,
+        nli: judges.LoadedJudge | None = None,
     ) -> Iterator[Answer]:
         """Any of those three, in order, as the results come."""
         asked = as_questions(questions)
@@ -148,7 +152,7 @@ class Detector(stored.Parts):
         if cascade is None:
             yield from (answer for _, answer, _ in found)
             return
-        judge = nli or self._models.judge
+        judge = (nli or self._models.judge).fresh()
         while batch := list(itertools.islice(found, _CASCADE_BATCH)):
             yield from self._cascaded(batch, cascade, judge)
 

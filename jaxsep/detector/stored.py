@@ -83,7 +83,7 @@ def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _about(storage: Storage) -> dict[str, Any] | None:
     # Orbax takes any folder of folders for a checkpoint, and warns about each of them.
-    is_orbax = storage.read("_CHECKPOINT_METADATA") is not None
+    is_orbax = storage.read_json("_CHECKPOINT_METADATA") is not None
     with storage.damage_reported():
         about: Any = is_orbax and ocp.checkpointables_metadata(storage.path).custom_metadata
     return about if "risk_of" in (about or {}) else None

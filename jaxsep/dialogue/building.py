@@ -12,7 +12,9 @@ from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
 from jaxsep.dialogue.language import words
 from jaxsep.dialogue.speaker import Speaker
+from jaxsep.errors import require_finite
 from jaxsep.models.decoder import Sites
+from jaxsep.ordering import in_order
 from jaxsep.sampling import engine
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import Prompt, check_fits, seed_of
@@ -66,20 +68,10 @@ class Writer:
         for prompt in prompts:
             check_fits(prompt, tokens, config, "A passage")
         decoding = Decoding(tokens, count - 1, Choice(0.7), Sites((), ()), greedy_first=True)
-        found = dict(
-            engine.generate(
-                self.model, prompts, stop_table(config, tokenizer, [stop]), decoding, self.memory
-            )
-        )
-        return [
-            answer_texts(
-                tokenizer,
-                config,
-                [row[:n].tolist() for row, n in zip(x.tokens, x.drawn, strict=True)],
-                [stop],
-            )
-            for x in (found[index] for index in range(len(prompts)))
-        ]
+        table = stop_table(config, tokenizer, [stop])
+        found = list(in_order(engine.generate(self.model, prompts, table, decoding, self.memory)))
+        require_finite("The model", "a passage", *(x.entropies for x in found))
+        return [answer_texts(tokenizer, config, x.drawn_tokens(), [stop]) for x in found]
 
     def paraphrases(self, questions: Sequence[Question]) -> list[str | None]:
         """None where no attempt is usable. No NLI model picks them: one is to be tested on them."""

@@ -12,7 +12,7 @@ from jaxsep.data.questions import one_line
 from jaxsep.dialogue.conflicts import RULES, Case, Conflicts
 from jaxsep.dialogue.memory import Statement
 from jaxsep.errors import InputError
-from jaxsep.kernels.consistency import turn_scores
+from jaxsep.kernels.consistency import CONFLICT_WEIGHT, turn_scores
 from jaxsep.sampling.capacity import round_up
 from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.entailment import NliJudge
@@ -95,7 +95,7 @@ class Scorer:
         scores: dict[str, Any] = {name: float(x[0]) for name, x in found._asdict().items()}
         scores.update(dict.fromkeys(() if ids else _ENTROPIES))
         # The turn that the answer conflicts with most or, failing that, a sample does.
-        blamed = final if drift >= scores["conflict"] / 3 else {
+        blamed = final if drift >= scores["conflict"] * CONFLICT_WEIGHT else {
             at: x for own in by_cluster for at, x in own.items() if x > _CONFLICTING
         }  # fmt: skip
         is_flagged = scores["risk"] > self.threshold and any(blamed.values())

@@ -103,10 +103,7 @@ class Speaker:
             self.model, prompts, self._stop, self.decoding, self.memory, prefix
         ):
             require_finite("The model", f"{turns[index].question!r:.60}", found.entropies)
-            drawn = [
-                row[:count].tolist() for row, count in zip(found.tokens, found.drawn, strict=True)
-            ]
-            answer, *samples = answer_texts(self.prompter.tokenizer, config, drawn)
+            answer, *samples = answer_texts(self.prompter.tokenizer, config, found.drawn_tokens())
             changes: dict[str, Any] = {"answer": answer} if turns[index].answer is None else {}
             if turns[index].samples is None:
                 changes |= {

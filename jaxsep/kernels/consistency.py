@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsep.kernels import entropy
 
 # Together these can take risk to one half and no further: only the answer itself takes it past.
-_CONFLICT_WEIGHT, _ENTROPY_WEIGHT = 1 / 3, 1 / 4
+CONFLICT_WEIGHT, _ENTROPY_WEIGHT = 1 / 3, 1 / 4
 
 
 class TurnScores(NamedTuple):
@@ -44,7 +44,7 @@ def turn_scores(
     shares = jax.nn.softmax(log_likelihoods, where=real)
     conflict = jnp.minimum(jnp.where(conflicting, shares, 0).sum(-1), 1)
     spread = jnp.minimum(mc_se / jnp.log(jnp.maximum(real.sum(-1), 2)), 1)
-    safe = (1 - drift) * (1 - _CONFLICT_WEIGHT * conflict) * (1 - _ENTROPY_WEIGHT * spread)
+    safe = (1 - drift) * (1 - CONFLICT_WEIGHT * conflict) * (1 - _ENTROPY_WEIGHT * spread)
     return TurnScores(
         entropy.discrete_semantic_entropy(cluster_ids),
         entropy.semantic_entropy(cluster_ids, log_likelihoods),

@@ -54,7 +54,7 @@ def solve(
         def solved(side: Float[Array, " rows"]) -> Float[Array, " rows"]:
             return roots * cho_solve((factor, True), side / roots)
 
-        by_bias = solved(roots**2)
+        by_bias, factored_at = solved(roots**2), at.logits
 
         def one_step(at: _Iterate) -> _Iterate:
             residuals = objective.residuals(at.logits)
@@ -64,9 +64,12 @@ def solve(
             move = change @ centred
             logit_move = centred @ move + bias_move
             distance = jnp.sqrt(objective.curvatures(at.logits) @ logit_move**2 + move @ move)
-            size = jnp.where(
-                distance > TOLERANCE, objective.step_size(at.w, move, at.logits, logit_move), 0
-            )
+            distance /= jnp.clip(jnp.linalg.norm(at.w), 0.05, 1)  # large states have small weights
+            size = objective.step_size(at.w, move, at.logits, logit_move)
+            # A curvature changes by at most e to its logit's change. Beyond that, an old factor
+            # may give far too short a step, which would pass for convergence.
+            is_stale = jnp.abs(at.logits - factored_at).max() > 1
+            distance = jnp.where(is_stale & (distance <= TOLERANCE), jnp.inf, distance)
             return _Iterate(
                 w=at.w + size * move,
                 bias=at.bias + size * bias_move,

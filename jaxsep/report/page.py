@@ -17,7 +17,11 @@ _EXAMPLES = 10
 
 def write_report(run: Run) -> str:
     """Writes the page, and its figures beside it. Returns the page's path."""
-    results = run.storage.read_json(RESULTS)
+    with run.storage.damage_reported(RESULTS):
+        return _write_report(run, run.storage.read_json(RESULTS))
+
+
+def _write_report(run: Run, results: dict[str, Any] | None) -> str:
     if results is None or results["fingerprint"] != run.fingerprint():
         state = (
             "has no results yet"

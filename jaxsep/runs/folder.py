@@ -87,7 +87,11 @@ class Run:
     @functools.cached_property
     def judge(self) -> dict[str, str] | None:
         """The language model that graded the answers, if one did."""
-        return self.storage.read_json(JUDGE)
+        judge = self.storage.read_json(JUDGE)
+        with self.storage.damage_reported(JUDGE):
+            return (
+                None if judge is None else {**judge, **{x: judge[x] for x in ("name", "revision")}}
+            )
 
     def fingerprint(self) -> str:
         """Changes when the run grows or is graded anew, which outdates its results."""
@@ -132,7 +136,15 @@ class Run:
                 lines = (self.storage.read(f"rows/{file}") or b"").splitlines()
                 with self.storage.damage_reported(f"rows/{file}"):
                     rows = [Row(**json.loads(line)) for line in lines]
+                    self._check(name, rows)
                 yield name, rows
+
+    def _check(self, shard: str, rows: list[Row]) -> None:
+        if unknown := {row.task for row in rows} - set(self.tasks):
+            raise ValueError(f"the run has no task {min(unknown)!r}")
+        array = self.storage.read_json(f"activations/{shard}/zarr.json")
+        if array and array["shape"][0] != len(rows):
+            raise ValueError(f"it has {len(rows)} of its {array['shape'][0]} rows")
 
     def write_shard(
         self, rows: Sequence[Row], states: Float[np.ndarray, "rows positions taps layers D"]
@@ -183,14 +195,7 @@ class Run:
         if not (sizes := self._contents[1]):
             raise InputError(f"{self.storage.path} has no labelled rows yet.")
         with self.storage.damage_reported():
-            arrays = [opening.result() for opening in [self._open(name) for name in sizes]]
-        for array, (name, size) in zip(arrays, sizes.items(), strict=True):
-            if array.shape[0] != size:
-                raise InputError(
-                    f"{self.storage.path}/rows/{name}.jsonl is damaged: it has {size} rows, for "
-                    f"activations of {array.shape[0]}. Delete it, and label again."
-                )
-        return arrays
+            return [opening.result() for opening in [self._open(name) for name in sizes]]
 
 
 def open_run(folder: str | os.PathLike[str]) -> Run:

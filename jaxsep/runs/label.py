@@ -14,6 +14,7 @@ import numpy as np
 import jaxsep
 from jaxsep import hosts
 from jaxsep.data.demonstrations import set_aside
+from jaxsep.data.prompts import Prompter
 from jaxsep.data.questions import Task, digest
 from jaxsep.errors import InputError
 from jaxsep.locks import sole_writer
@@ -25,6 +26,7 @@ from jaxsep.runs import folder, planning
 from jaxsep.runs.grade import grade
 from jaxsep.runs.labeller import Job, Labelled, Labeller, by_prompt
 from jaxsep.runs.manifest import FORMAT_VERSION, Resources, Settings, differences
+from jaxsep.runs.notes import Key
 from jaxsep.runs.p_true import add_p_true, has_p_true
 from jaxsep.runs.saving import save_as_they_come
 from jaxsep.semantics import judges
@@ -66,7 +68,7 @@ def label(
     speaker = _checkpoint(model, before.get("model"))
     config = decoder_loading.read_config(speaker)
     reader = judges.source_of(_judge(nli, before.get("nli")))
-    graded_by = storage.read_json(folder.JUDGE)
+    graded_by = folder.Run(storage, before).judge
     grader = None if judge is None else judges.llm_source_of(_judge(judge, graded_by))
     dtype = resolve_dtype(settings.dtype or (stored["settings"]["dtype"] if stored else None))
     if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
@@ -82,7 +84,7 @@ def label(
 
     labeller = Labeller(config, speaker.tokenizer, settings)
     files = storage.list("rows")
-    done = {row.key for _, rows in run.shards() for row in rows}
+    done = _labelled(run, speaker)
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
@@ -116,6 +118,20 @@ def label(
             gc.collect()
             add_p_true(run, speaker, resources)
     return run
+
+
+def _labelled(run: folder.Run, speaker: Checkpoint) -> set[Key]:
+    """Refuses to go on if a library now tokenizes the stored prompts in another way."""
+    done: set[Key] = set()
+    for _, rows in run.shards():
+        for row in rows[:1] if not done else ():
+            prompter = Prompter(run.prompt(row.task), speaker.tokenizer)
+            if prompter.encode(row.prompt) != row.prompt_tokens:
+                raise InputError(
+                    f"The prompts of {run.storage.path} now give other tokens. Choose a new folder."
+                )
+        done.update(row.key for row in rows)
+    return done
 
 
 def _check_tasks(tasks: Sequence[Task], settings: Settings, is_judged: bool, p_true: bool) -> None:

@@ -101,10 +101,7 @@ class Labeller:
         )
         for job, samples in generated:
             check_finite(job, samples.log_probs, samples.entropies, samples.tbg, samples.slt)
-            texts = answer_texts(
-                self.tokenizer, self.config, _ragged(samples.tokens, samples.drawn)
-            )
-            yield job, samples, texts
+            yield job, samples, answer_texts(self.tokenizer, self.config, samples.drawn_tokens())
 
     @functools.cached_property
     def _stop(self) -> StopTable:
@@ -126,7 +123,7 @@ class Labeller:
             semantic_entropy=entropy_of_clusters(cluster_ids),
             correct=None if self.settings.long_form else is_correct(texts[0], question.answers),
             prompt_tokens=job.prompt.tokens.tolist(),
-            tokens=_ragged(samples.tokens, samples.drawn),
+            tokens=samples.drawn_tokens(),
             lengths=samples.lengths.tolist(),
             log_probs=_ragged(samples.log_probs, samples.scored),
             entropies=_ragged(samples.entropies, samples.scored),
@@ -134,7 +131,9 @@ class Labeller:
 
 
 def check_finite(job: Job, *numbers: Any) -> None:
-    require_finite("The model", f"question {job.question.id} of {job.task}", *numbers)
+    # A NaN spreads among prompts that are packed together.
+    work = f"question {job.question.id} of {job.task}, or one read with it"
+    require_finite("The model", work, *numbers)
 
 
 def _ragged(rows: Any, lengths: Any) -> list[list[Any]]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -28,7 +29,8 @@ def save_as_they_come(
         batch = held.copy()
         held.clear()
         if batch and team.is_writer:
-            write(batch)
+            with ThreadPoolExecutor(1) as thread:  # where no signal can cut it short
+                thread.submit(write, batch).result()
 
     title += "" if team.teams == 1 else f" 1/{team.teams} of the run"
     quiet, written_at = not hosts.is_first(), time.monotonic()

@@ -67,6 +67,10 @@ class Samples:
     def log_likelihoods(self) -> Float[Array, "*B N"]:
         return self.log_probs.sum(-1)
 
+    def drawn_tokens(self) -> list[list[int]]:
+        """Of one prompt's answers, on the host."""
+        return [row[:count].tolist() for row, count in zip(self.tokens, self.drawn, strict=True)]
+
 
 class Answers(NamedTuple):
     """The answers so far. With all zeros they are finished, so an unused slot needs no mark."""

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from jaxsep.kernels.entropy import discrete_semantic_entropy
+from jaxsep.ordering import in_order
 from jaxsep.semantics.entailment import Judge, Pair
 from jaxsep.semantics.screening import may_agree
 
@@ -49,12 +50,12 @@ def cluster_in_order(
     judge: Judge, questions: Iterable[tuple[str, Sequence[str]]]
 ) -> Iterator[list[int] | None]:
     """The same for (question, answers), yielded in the order given."""
-    early, due = {}, 0
-    for index, ids in cluster(judge, ((n, *entry) for n, entry in enumerate(questions))):
-        early[index] = ids
-        while due in early:
-            yield early.pop(due)
-            due += 1
+    return in_order(cluster(judge, ((n, *entry) for n, entry in enumerate(questions))))
+
+
+def as_pair(question: str, first: str, second: str) -> Pair:
+    """What a judge reads of two answers."""
+    return f"{question} {first}", f"{question} {second}"
 
 
 def entropy_of_clusters(ids: Sequence[int]) -> float:
@@ -71,9 +72,7 @@ def _rounds(question: str, answers: Sequence[str], fast: bool) -> _Rounds:
     """Yields the pairs that the greedy rule needs next, and is sent their verdicts."""
 
     def entailed(pairs: dict[str, Pair]) -> Generator[list[Pair], list[bool], dict[str, Pair]]:
-        asked = [
-            (f"{question} {first}", f"{question} {second}") for first, second in pairs.values()
-        ]
+        asked = [as_pair(question, *answers) for answers in pairs.values()]
         verdicts = (yield asked) if asked else []
         return {answer: pairs[answer] for answer, yes in zip(pairs, verdicts, strict=True) if yes}
 

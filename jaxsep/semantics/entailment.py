@@ -42,10 +42,10 @@ class Judge(Protocol):
 
 def decide_all(judge: Judge, pairs: Sequence[Pair]) -> list[bool | None]:
     """The verdicts in order, from a judge that has no other pair waiting."""
-    return _in_order(judge, pairs, judge.decide)
+    return _all_results(judge, pairs, judge.decide)
 
 
-def _in_order(
+def _all_results(
     judge: Judge, pairs: Sequence[Pair], results: Callable[[], Sequence[tuple[int, Any]]]
 ) -> list[Any]:
     found: dict[int, Any] = {}
@@ -126,7 +126,7 @@ class NliJudge:
     def probabilities(self, pairs: Sequence[Pair]) -> Float[np.ndarray, "pairs labels"]:
         """In the order of `labels`. No other pair may be waiting."""
         distinct = list(dict.fromkeys(pairs))
-        rows = _in_order(self, distinct, lambda: list(zip(*self._next_logits(), strict=True)))
+        rows = _all_results(self, distinct, lambda: list(zip(*self._next_logits(), strict=True)))
         found = dict(zip(distinct, rows, strict=True))
         logits = np.array([found[pair] for pair in pairs]).reshape(-1, len(self.labels))
         mass = np.exp(logits - logits.max(-1, keepdims=True))

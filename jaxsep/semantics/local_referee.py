@@ -46,5 +46,5 @@ class LocalReferee:
         drawn = {}
         for index, reply in found:
             require_finite("The judge", "a verdict", reply.entropies)
-            drawn[index] = reply.tokens[0, : reply.drawn[0]].tolist()
+            (drawn[index],) = reply.drawn_tokens()
         return answer_texts(prompter.tokenizer, config, [drawn[n] for n in sorted(drawn)], _STOPS)

@@ -7,11 +7,13 @@ whose truth is known by construction.
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.stats
 
 from jaxsep.data.demonstrations import plain_answer
 from jaxsep.data.questions import Question, one_line
 from jaxsep.errors import InputError
 from jaxsep.runs.folder import Row, Run
+from jaxsep.semantics.clustering import as_pair
 from jaxsep.semantics.entailment import Judge, Pair, decide_all
 from jaxsep.semantics.grading import is_correct, words
 from jaxsep.semantics.verdicts import LlmJudge
@@ -94,12 +96,10 @@ def _share(measure: str, verdicts: Sequence[bool | None]) -> dict[str, object]:
     read = [verdict for verdict in verdicts if verdict is not None]
     if not read:
         return {"measure": measure, "cases": 0, "value": None, "low": None, "high": None}
-    share, extra = sum(read) / len(read), 1.96**2 / len(read)
-    middle = (share + extra / 2) / (1 + extra)
-    half = (extra * share * (1 - share) + extra**2 / 4) ** 0.5 / (1 + extra)
-    bounds = {"low": max(middle - half, 0), "high": min(middle + half, 1)}
-    return {"measure": measure, "cases": len(read), "value": share, **bounds}
+    test = scipy.stats.binomtest(sum(read), len(read))
+    bounds = test.proportion_ci(method="wilson")._asdict()
+    return {"measure": measure, "cases": len(read), "value": test.statistic, **bounds}
 
 
 def _pair(row: Row, first: str, second: str) -> Pair:
-    return f"{one_line(row.question)} {first}", f"{one_line(row.question)} {second}"
+    return as_pair(one_line(row.question), first, second)

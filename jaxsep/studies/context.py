@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import scipy.special
 
 from jaxsep.errors import InputError
 from jaxsep.runs.folder import Run
@@ -55,7 +56,7 @@ def _compare(task: TaskBench, other: Run) -> tuple[dict[tuple[str, str], Draws],
     }
     bootstrap, found, histogram = Bootstrap(task.groups[own]), {}, []
     for condition, (rows, logits) in conditions.items():
-        high = 0.5 + np.tanh(logits / 2) / 2
+        high = scipy.special.expit(logits)
         correct = np.array([row.correct for row in rows], float)
         found["accuracy", condition] = bootstrap.mean(correct == 1, ~np.isnan(correct))
         entropies = np.array([row.semantic_entropy for row in rows])

@@ -9,7 +9,6 @@ from jaxsep import hosts, replacing
 from jaxsep.detector import stored
 from jaxsep.inert import as_csv
 from jaxsep.kernels.metrics import auroc
-from jaxsep.locks import sole_writer
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.training import detecting
 from jaxsep.training.deployment import deployment
@@ -22,11 +21,6 @@ def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, 
     """Returns the results, which it also stores."""
     tap = tap or run.taps[0]
     agree_on(run, tap)
-    with sole_writer(run.storage, "train"):
-        return _train(run, tap, form)
-
-
-def _train(run: Run, tap: str, form: str) -> dict[str, Any]:
     prober = Prober(run)
     probes = {position: prober.probing(position, tap) for position in reversed(POSITIONS)}
     detector = detecting.Fitted(detecting.Signals(prober, tap), form)
