@@ -47,6 +47,8 @@ def solve(
     gram = _upper_gram(centred)
 
     def one_round(at: _Iterate) -> _Iterate:
+        w = at.shares @ centred  # anew, since after a long step and back, rounding has parted them
+        at = at._replace(w=w, logits=centred @ w + at.bias)
         roots = jnp.sqrt(jnp.maximum(objective.curvatures(at.logits), 1e-12))
         system = jnp.outer(roots, roots) * gram + jnp.eye(len(gram), dtype=gram.dtype)
         factor = jax.lax.linalg.cholesky(system.T, symmetrize_input=False)
