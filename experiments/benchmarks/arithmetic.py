@@ -45,4 +45,4 @@ def _entailment(checkpoint: Checkpoint, rows: list[Row]) -> float:
     layer = config.width * (4 * config.width + 2 * config.mlp_width)
     # The last layer needs keys and values alone.
     each = (config.num_layers - 1) * layer + 2 * config.width**2
-    return 2.0 * each * np.minimum(lengths, config.context).sum()
+    return 2 * each * sum(min(length, config.context) for length in lengths)

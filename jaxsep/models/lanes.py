@@ -12,6 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxsep.models.attention import KeyValue
 
 Tree = TypeVar("Tree")
+# Tuning Triton's products doubles compiling and gains nothing on cuBLAS's. Merging products would
+# copy their weights together on every step.
+_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
 
 
 @jax.tree_util.register_dataclass
@@ -59,7 +62,8 @@ def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) 
         return jax.lax.with_sharding_constraint(results, shardings(mesh, results))
 
     program.__name__ = function.__name__  # for profiles
-    return jax.jit(program, donate_argnums=(1,) if donate else ())
+    options = _GPU_OPTIONS if mesh.devices.flat[0].platform == "gpu" else None
+    return jax.jit(program, donate_argnums=(1,) if donate else (), compiler_options=options)
 
 
 def shardings(mesh: Mesh, results: Any) -> Any:
