@@ -11,6 +11,7 @@ import torch
 import transformers
 
 import jaxsep
+from jaxsep.models import lanes
 from jaxsep.models.attention import KeyValue, attend_after_prefix
 from jaxsep.models.decoder import Sites
 from jaxsep.sampling import engine, scoring
@@ -246,3 +247,7 @@ def test_attention_in_two_tiers_is_plain_attention(long_rows, window):
         np.testing.assert_allclose(
             mixed, np.einsum("hgs,shd->hgd", weights, values[seen]), atol=1e-5
         )
+
+
+def test_this_compiler_knows_the_options_for_a_gpu():
+    assert jax.jit(lambda x: x + 1, compiler_options=lanes._GPU_OPTIONS)(1) == 2

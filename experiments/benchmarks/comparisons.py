@@ -74,22 +74,29 @@ def generation(bench: Bench) -> Lines:
     yield Line("Generation alone", side("", ours), theirs, 1.5, remark)
 
 
-def other_workloads(bench: Bench) -> Lines:
-    # About 300 tokens: passages' words are counted, since that needs no tokenizer.
-    long = [
-        x for x in read_questions(bench.passages) if 210 <= len((x.context or "").split()) <= 250
-    ]
-    passages = bench.scratch / "passages.json"
-    passages.write_text(json.dumps(list(map(dataclasses.asdict, long))))
-    for work, model, flags, new_tokens in (
-        ("Long form", bench.model, ["--long_form"], 100),
-        ("300-token contexts", bench.model, ["--context", f"--data={passages}"], 50),
-        (bench.larger_model.rpartition("/")[2], bench.larger_model, [], 50),
-    ):
-        ours = bench.label(bench.sized(64), f"--model={model}", *flags)
-        job = {"model": model, "nli": bench.nli, "new_tokens": new_tokens}
-        run = bench.peer("transformers_real", "batched", **job, rows=ours.rows[: bench.sized(6)])
-        yield Line(work, ours.side, side(_TRANSFORMERS, run), 4, _agreement(ours.rows, run.result))
+def _beside_transformers(
+    bench: Bench, work: str, model: str, *flags: str, new_tokens: int = 50
+) -> Lines:
+    ours = bench.label(bench.sized(64), f"--model={model}", *flags)
+    job = {"model": model, "nli": bench.nli, "new_tokens": new_tokens}
+    run = bench.peer("transformers_real", "batched", **job, rows=ours.rows[: bench.sized(6)])
+    yield Line(work, ours.side, side(_TRANSFORMERS, run), 4, _agreement(ours.rows, run.result))
+
+
+def long_form(bench: Bench) -> Lines:
+    return _beside_transformers(bench, "Long form", bench.model, "--long_form", new_tokens=100)
+
+
+def contexts(bench: Bench) -> Lines:
+    asked, file = read_questions(bench.passages), bench.scratch / "passages.json"
+    long = [x for x in asked if 210 <= len((x.context or "").split()) <= 250]  # words
+    file.write_text(json.dumps(list(map(dataclasses.asdict, long))))
+    flags = "--context", f"--data={file}"
+    return _beside_transformers(bench, "300-token contexts", bench.model, *flags)
+
+
+def larger_model(bench: Bench) -> Lines:
+    return _beside_transformers(bench, bench.larger_model.rpartition("/")[2], bench.larger_model)
 
 
 def entropy(bench: Bench) -> Lines:
@@ -196,7 +203,7 @@ def start(bench: Bench) -> Lines:
 ALL = {
     comparison.__name__: comparison
     for comparison in (
-        *(labelling, recipe, peak, generation, other_workloads, entropy, probes, scoring),
-        *(dialogue, kernels, scaling, large_training, start),
+        *(labelling, recipe, peak, generation, long_form, contexts, larger_model, entropy),
+        *(probes, scoring, dialogue, kernels, scaling, large_training, start),
     )
 }

@@ -9,6 +9,7 @@ from jaxsep.models.decoder import DecoderConfig
 from jaxsep.sampling.state import Decoding
 
 _NARROWEST = 8  # a plan with fewer rows than this would be too slow to be worth running
+_MANY = 48  # prompts, which repay compiling a shape that fits them closely
 
 
 class Workload(NamedTuple):
@@ -39,6 +40,16 @@ def round_up(count: int, least: int = 1) -> int:
     return max(least, 1 << (count - 1).bit_length())
 
 
+def _round_coarsely(tokens: int) -> int:
+    return round_up(tokens, 32)
+
+
+def _round_finely(tokens: int) -> int:
+    """For a length that attention pays for in full."""
+    step = max(round_up(tokens) // 16, 64)
+    return -(-tokens // step) * step if tokens > 128 else _round_coarsely(tokens)
+
+
 @dataclasses.dataclass(frozen=True)
 class Capacity:
     width: int  # answer tokens a step
@@ -63,10 +74,8 @@ class Capacity:
     def _of_width(cls, work: Workload, width: int) -> "Capacity":
         # A question keeps about three rows busy on average: its answers overlap and end early.
         slots = min(max(width // min(work.decoding.num_answers, 2), 1), round_up(work.prompts))
-        prompt_tokens, prefix_tokens = round_up(work.longest, 32), round_up(work.prefix, 32)
-        if work.prefix > 128:  # every token attends to all of it, so it is rounded more finely
-            step = max(prefix_tokens // 16, 64)
-            prefix_tokens = -(-work.prefix // step) * step
+        prompt_tokens = (_round_finely if work.prompts >= _MANY else _round_coarsely)(work.longest)
+        prefix_tokens = _round_finely(work.prefix)
         pack_tokens = max(prompt_tokens, min(256, slots * prompt_tokens))
         pack_rows = max(2 * width // pack_tokens, 1)
         # Room for every row to be half-way to the token limit, and for one answer to reach it.

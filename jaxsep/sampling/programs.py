@@ -92,13 +92,14 @@ class Programs:
         self, stop: StopTable, state: State, admission: Admission, reading: prefill.Reading
     ) -> tuple[State, Status]:
         fresh, capacity = self._begin(stop, admission, reading), self._capacity
-        slots, cells = admission.slots, admission.pack.cells
-        entries = jnp.where(slots[:, None] < capacity.slots, fresh.prompt_entries, capacity.pool)
+        slots, attention = admission.slots, admission.pack.attention
+        own = fresh.prompt_entries[attention.segments, attention.positions - state.prefix_length]
+        entries = jnp.where(attention.segments >= 0, own, capacity.pool).ravel()
         questions = jax.tree.map(
             lambda x, new: x.at[slots].set(new, mode="drop"), state.questions, fresh
         )
         pool = jax.tree.map(
-            lambda x, new: x.at[entries].set(new[cells], mode="drop"), state.pool, reading.kept
+            lambda x, new: x.at[entries].set(new, mode="drop"), state.pool, reading.kept
         )
         state = state._replace(questions=questions, pool=pool)
         return state, Status.of(state)
