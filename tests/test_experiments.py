@@ -54,11 +54,11 @@ def test_llama_2_70b_compiles_on_eight_devices_and_no_weight_is_gathered():
     rows = {line.split("`")[1]: line.split("|")[2:5] for line in report.splitlines() if "`" in line}
     for program in ("read", "advance"):
         assert weights <= sum(map(float, rows[program])) <= weights + planned
-    # Only activations travel: a row for each token or prompt, of the width or the vocabulary.
+    # Only activations travel: a row for each token or prompt, of the width or of some logits.
     moved = [json.loads(shape) for shape in re.findall(r"[a-z] (\[[\d, ]*\])", report)]
     gathered = [json.loads(shape) for shape in re.findall(r"all-gather (\[[\d, ]*\])", report)]
     assert {shape[-1] for shape in gathered} == {32000 // 32}  # the peaks of groups of logits
-    assert max(math.prod(shape[:-1]) for shape in moved) == 2048
+    assert max(map(math.prod, moved)) == 2048 * 8192
     assert max(shape[0] for shape in gathered) == 1024
 
 
