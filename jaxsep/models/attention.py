@@ -13,10 +13,8 @@ from jaxsep.models.layers import product
 
 # Longer prompts attend a block of queries at a time, so that memory is linear in their length.
 QUERY_BLOCK = 512
-_NEAR, _TIERED_ROWS = (
-    24,
-    128,
-)  # entries that hold a short question and answer; fewer rows gain little
+_NEAR = 24  # entries, which hold a short question and its answer
+_TIERED_ROWS = 128  # fewer gain little from two tiers
 _UNSEEN = 2**30  # a position in the future of every token
 _HIDDEN = -1e30  # the score of what a token may not see
 

@@ -193,11 +193,8 @@ class Deberta(nnx.Module):
     def stages(self) -> list["Stage"]:
         """Run in order, they give logits. All middle layers are alike, and so compile only once."""
         table = self.distances[...]
-        table = (
-            table
-            if self.distance_norm is None
-            else jax.jit(LayerNorm.__call__)(self.distance_norm, table)
-        )
+        if self.distance_norm is not None:
+            table = jax.jit(LayerNorm.__call__)(self.distance_norm, table)
         *early, last = ((layer, layer.project(table)) for layer in self.layers)
         stages: list[Stage] = [(_encode, parts) for parts in early]
         if self.convolution is not None:

@@ -87,11 +87,10 @@ class Run:
     @functools.cached_property
     def judge(self) -> dict[str, str] | None:
         """The language model that graded the answers, if one did."""
-        judge = self.storage.read_json(JUDGE)
-        with self.storage.damage_reported(JUDGE):
-            return (
-                None if judge is None else {**judge, **{x: judge[x] for x in ("name", "revision")}}
-            )
+        if (judge := self.storage.read_json(JUDGE)) is None:
+            return None
+        with self.storage.damage_reported(JUDGE):  # if it lacks either
+            return {**judge, "name": judge["name"], "revision": judge["revision"]}
 
     def fingerprint(self) -> str:
         """Changes when the run grows or is graded anew, which outdates its results."""

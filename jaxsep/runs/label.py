@@ -124,9 +124,9 @@ def _labelled(run: folder.Run, speaker: Checkpoint) -> set[Key]:
     """Refuses to go on if a library now tokenizes the stored prompts in another way."""
     done: set[Key] = set()
     for _, rows in run.shards():
-        for row in rows[:1] if not done else ():
-            prompter = Prompter(run.prompt(row.task), speaker.tokenizer)
-            if prompter.encode(row.prompt) != row.prompt_tokens:
+        if rows and not done:
+            prompter = Prompter(run.prompt(rows[0].task), speaker.tokenizer)
+            if prompter.encode(rows[0].prompt) != rows[0].prompt_tokens:
                 raise InputError(
                     f"The prompts of {run.storage.path} now give other tokens. Choose a new folder."
                 )

@@ -10,6 +10,7 @@ import numpy as np
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.errors import require_finite
 from jaxsep.models.decoder import Decoder, Sites
+from jaxsep.ordering import in_order
 from jaxsep.sampling import capacity, engine
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import NO_SEED, Prompt, check_fits
@@ -43,8 +44,7 @@ class LocalReferee:
         for prompt in encoded:
             check_fits(prompt, _REPLY.max_new_tokens, config, "A question for the judge")
         found = engine.generate(self.model, encoded, self._stop, _REPLY, self.memory, self._prefix)
-        drawn = {}
-        for index, reply in found:
-            require_finite("The judge", "a verdict", reply.entropies)
-            (drawn[index],) = reply.drawn_tokens()
-        return answer_texts(prompter.tokenizer, config, [drawn[n] for n in sorted(drawn)], _STOPS)
+        replies = list(in_order(found))
+        require_finite("The judge", "a verdict", *(reply.entropies for reply in replies))
+        drawn = [reply.drawn_tokens()[0] for reply in replies]
+        return answer_texts(prompter.tokenizer, config, drawn, _STOPS)

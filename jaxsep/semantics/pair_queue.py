@@ -38,10 +38,8 @@ class PairQueue:
         for pair in pairs:
             length = _GRID_LENGTHS[bisect.bisect_left(_GRID_LENGTHS, len(pair.tokens))]
             if length not in self._by_length:
-                self._by_length[length], self._last_served[length] = (
-                    collections.deque(),
-                    self._batches,
-                )
+                self._by_length[length] = collections.deque()
+                self._last_served[length] = self._batches
             self._by_length[length].append(pair)
 
     def take(self) -> tuple[list[list[Waiting]], int, int]:
