@@ -11,6 +11,7 @@ import filelock
 
 from jaxsep import hosts
 from jaxsep.errors import InputError
+from jaxsep.signals import uninterrupted
 from jaxsep.storage import Storage
 
 _RENEWAL_SECONDS, _MISSED_RENEWALS = 5.0, 4
@@ -66,9 +67,9 @@ def _lease(storage: Storage, name: str) -> Iterator[bool]:
         _log.warning("Another writer has taken over %s. Both may do the same work.", storage.path)
 
     renewing = threading.Thread(target=renew, args=(generation,), daemon=True)
-    renewing.start()
-    try:
+    with contextlib.ExitStack() as afterwards:
+        with uninterrupted():  # or the lease might be renewed for ever
+            renewing.start()
+            afterwards.callback(renewing.join)
+            afterwards.callback(is_over.set)
         yield True
-    finally:
-        is_over.set()
-        renewing.join()

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,11 +19,13 @@ from etils import epath
 from orbax.checkpoint import v1 as ocp
 
 import jaxsep
-from jaxsep import locks
+from jaxsep import hosts, locks
 from jaxsep.cli import process
 from jaxsep.detector import stored
 from jaxsep.runs.folder import Run
+from jaxsep.runs.saving import save_as_they_come
 from jaxsep.semantics.entailment import NliJudge
+from jaxsep.signals import uninterrupted
 from jaxsep.storage import Storage
 from tests import chat_server
 from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
@@ -65,14 +68,18 @@ class Fault:
 STATUSES = {"kill": None, "disk": 1, "judge": 1, "SIGINT": 130, "SIGTERM": 143}
 
 
-def status_of(*command):
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def status_of(*command):
     try:
         return attempt(*command).status
     except Killed:
         return None
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -129,6 +136,45 @@ def test_sigterm_stores_what_is_finished_and_a_second_writer_is_refused(llama, s
     server.reply = reply
     succeed(*command)
     assert sum(len(rows) for _, rows in jaxsep.open_run(tmp_path / "run").shards()) == 60
+
+
+@pytest.mark.parametrize("numbers", [["SIGINT"], ["SIGTERM"], ["SIGTERM", "SIGTERM"]])
+def test_a_write_has_ended_when_the_signal_that_met_it_is_raised(numbers):
+    written = []
+
+    def write(batch):
+        for name in numbers:
+            signal.pthread_kill(threading.main_thread().ident, getattr(signal, name))
+        time.sleep(0.05)
+        written.extend(batch)
+
+    options = {"title": "", "total": 3, "team": hosts.Team.of(1, 1), "seconds": 0}
+    with pytest.raises(KeyboardInterrupt) as caught, process.termination_as_interrupt():
+        save_as_they_come("abc", write, **options)
+    assert (written, process.signal_of(caught.value)) == (["a"], getattr(signal, numbers[0]))
+
+
+def test_a_second_ctrl_c_does_not_wait():
+    survived = []
+
+    @uninterrupted()
+    def stuck():
+        for press in range(3):
+            signal.raise_signal(signal.SIGINT)
+            survived.append(press)
+
+    with pytest.raises(KeyboardInterrupt):
+        stuck()
+    assert (survived, signal.getsignal(signal.SIGINT)) == ([0], signal.default_int_handler)
+
+
+def test_handlers_that_cannot_raise_are_left_alone():
+    look = uninterrupted()(signal.getsignal)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    assert look(signal.SIGINT) is signal.SIG_IGN
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(look, signal.SIGINT).result() is signal.default_int_handler
 
 
 def test_a_signal_that_the_garbage_collector_swallows_comes_again():

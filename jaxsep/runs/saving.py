@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tqdm import tqdm
 
 from jaxsep import hosts
+from jaxsep.signals import uninterrupted
 
 Item = TypeVar("Item")
 
@@ -25,12 +25,12 @@ def save_as_they_come(
     """Writes every so many `seconds` or items. It returns once all hosts have finished."""
     held: list[Item] = []
 
+    @uninterrupted()
     def flush() -> None:
         batch = held.copy()
         held.clear()
         if batch and team.is_writer:
-            with ThreadPoolExecutor(1) as thread:  # where no signal can cut it short
-                thread.submit(write, batch).result()
+            write(batch)
 
     title += "" if team.teams == 1 else f" 1/{team.teams} of the run"
     quiet, written_at = not hosts.is_first(), time.monotonic()
