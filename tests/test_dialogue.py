@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -118,11 +119,10 @@ def test_the_cache_carries_over_and_old_turns_leave_the_prompt_but_not_the_memor
     loaded, llama, monkeypatch
 ):
     conversation, tokenizer = loaded.new("A passage."), tiny.byte_tokenizer()
-    starts, pack_of, prompts, prompt_of = [], Packer.prefix, [], loaded.speaker.prompt
+    prompter = loaded.speaker.prompter
+    starts, pack_of, prompts, prompt_of = [], Packer.prefix, [], prompter.prompt
     monkeypatch.setattr(Packer, "prefix", lambda self, at: starts.append(at) or pack_of(self, at))
-    monkeypatch.setattr(
-        loaded.speaker, "prompt", lambda *a: prompts.append(prompt_of(*a)) or prompts[-1]
-    )
+    monkeypatch.setattr(prompter, "prompt", lambda *a: prompts.append(prompt_of(*a)) or prompts[-1])
     conversation.add("When did it open?", "1889")
     conversation.ask(QUESTIONS[0])
     starts.clear()
@@ -277,6 +277,17 @@ def test_every_format_gives_the_same_dialogue(tmp_path, content):
 def test_bad_input_is_refused_before_a_model_loads(tmp_path, rows, flag, message):
     file = write_lines(tmp_path / "a.jsonl", rows)
     assert message in refusal("dialogue", "--nli", tmp_path, "--data", file, flag)
+
+
+@pytest.mark.parametrize("is_in_a_file", [True, False])
+def test_a_context_that_cannot_fit_is_refused_before_any_weights_load(
+    llama, tmp_path, is_in_a_file
+):
+    model = shutil.copytree(llama, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
+    context = "A passage. " * 1000
+    file = write_lines(tmp_path / "a.jsonl", [{"context": context, "turns": ["Why?"]}])
+    source = f"--data={file}" if is_in_a_file else f"--context={context}"
+    assert "context of 1024" in refusal("dialogue", "--model", model, "--nli", tmp_path, source)
 
 
 def test_an_audit_needs_no_language_model_and_its_page_keeps_text_as_text(nli, tmp_path):

@@ -15,7 +15,7 @@ import jaxsep
 from jaxsep.cli import label
 from jaxsep.cli.flags import define_dtype
 from jaxsep.cli.process import converse, print_records, tell
-from jaxsep.data.dialogues import Dialogue, read_dialogues
+from jaxsep.data.dialogues import Dialogue, Turn, read_dialogues
 from jaxsep.defaults import MODEL, NLI
 from jaxsep.errors import InputError
 from jaxsep.inert import printable
@@ -49,8 +49,9 @@ def define_scoring(values: flags.FlagValues) -> None:
 
 
 def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) -> "Conversation":
-    named = ("penalty", "threshold", "long_form", "dtype", *label.SAMPLING)
-    given = {name: getattr(values, name) for name in named if getattr(values, name) is not None}
+    sampling = label.sampling_of(values)
+    given = {name: getattr(sampling, name) for name in ("long_form", *label.SAMPLING)}
+    given |= {name: getattr(values, name) for name in ("penalty", "threshold", "dtype")}
     return jaxsep.Conversation(model, values.nli, mesh=label.mesh_of(values), **given | more)
 
 
@@ -83,16 +84,23 @@ def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
     import jax
     from tqdm import tqdm
 
+    if values.model:
+        _check_room(values, values.model, dialogues)
     conversation = conversation_of(values, values.model, memory=values.memory)
     speaker, scorer = conversation.speaker, conversation.scorer
-    if speaker:
-        speaker.check(dialogues)
     size = _TURNS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 16)
     with tqdm(desc="Scoring", total=sum(len(x.turns) for x in dialogues), unit="turn") as bar:
         for batch in _batches(dialogues, size):
             records = scorer.score_dialogues(speaker.complete(batch) if speaker else batch)
             bar.update(len(records))
             yield from records
+
+
+def _check_room(values: flags.FlagValues, model: str, dialogues: list[Dialogue]) -> None:
+    from jaxsep.dialogue.threads import ThreadPrompter
+    from jaxsep.models.checkpoint import Checkpoint
+
+    ThreadPrompter(Checkpoint.open(model), label.sampling_of(values)).check(dialogues)
 
 
 def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:
@@ -105,8 +113,10 @@ def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:
 
 
 def _from_terminal(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
-    options = {"memory": values.memory, "context": values.context}
-    conversation = conversation_of(values, values.model or MODEL, **options)
+    model = values.model or MODEL
+    if values.context:
+        _check_room(values, model, [Dialogue("1", [Turn("?")], values.context)])
+    conversation = conversation_of(values, model, memory=values.memory, context=values.context)
     for turn in converse(conversation.ask):
         shown = [turn.answer, f"  risk {turn.risk:.2f}, entropy {turn.semantic_entropy:.2f}"]
         if turn.conflicts_with:

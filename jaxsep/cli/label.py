@@ -111,9 +111,14 @@ def _layers(text: str) -> tuple[int, ...]:
     return tuple(layer for span in ends for layer in range(min(span), max(span) + 1))
 
 
+def sampling_of(values: flags.FlagValues) -> Settings:
+    """What `define_sampling`'s flags say."""
+    given = {name: value for name in SAMPLING if (value := getattr(values, name)) is not None}
+    return dataclasses.replace(Settings.of_form(values.long_form), **given)
+
+
 def settings_of(values: flags.FlagValues) -> Settings:
-    form = Settings.of_form(values.long_form)
-    given = (name for name in (*SAMPLING, "dtype") if getattr(values, name) is not None)
+    form = sampling_of(values)
     return dataclasses.replace(
         form,
         taps=tuple(values.taps),
@@ -121,7 +126,7 @@ def settings_of(values: flags.FlagValues) -> Settings:
         prompt=dataclasses.replace(form.prompt, with_context=values.context),
         own_demonstrations=values.own_demonstrations and not values.long_form,
         fast=values.fast,
-        **{name: getattr(values, name) for name in given},
+        dtype=values.dtype,
     )
 
 

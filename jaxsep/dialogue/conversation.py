@@ -13,7 +13,8 @@ from jaxsep.data.limits import check_text
 from jaxsep.data.records import Record
 from jaxsep.dialogue.memory import Statement
 from jaxsep.dialogue.scoring import Moment, ScoredTurn, Scorer, check_options
-from jaxsep.dialogue.speaker import Speaker, Thread
+from jaxsep.dialogue.speaker import Speaker
+from jaxsep.dialogue.threads import Thread
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import Settings
 from jaxsep.sampling.prefix import Prefix
@@ -58,7 +59,7 @@ class Conversation:
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
         judge = nli if isinstance(nli, LoadedJudge) else load_judge(str(nli), dtype=dtype)
         self.scorer = Scorer(judge, penalty, threshold, memory)  # type: ignore[arg-type]
-        self.speaker = None if model is None else Speaker.load(model, sampling, dtype, mesh)
+        self.speaker = None if model is None else Speaker(model, sampling, dtype, mesh)
         self._begin(context)
 
     def new(self, context: str | None = None) -> "Conversation":
@@ -73,9 +74,8 @@ class Conversation:
             raise InputError("This conversation has no model. Give it one, or use `add`.")
         turn = read_turn(Record("The turn", {"question": question}))
         thread = dataclasses.replace(self._thread)  # so that a failure leaves no trace
-        (turn,) = self.speaker.fill(
-            [(turn, self.speaker.prompt(thread, turn.question))], self._prefix
-        )
+        prompt = self.speaker.prompter.prompt(thread, turn.question)
+        (turn,) = self.speaker.fill([(turn, prompt)], self._prefix)
         return self._score(turn, thread)
 
     def add(
