@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import jaxsep
+from jaxsep.data.prompts import Prompter
 from jaxsep.detector import stored
+from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.runs import manifest
 from tests.commands import succeed
 
@@ -25,9 +27,12 @@ def job(folder):
     return [*models, "--num_samples=3", "--max_new_tokens=3", "--dtype=float32", "--mesh=1x1"]
 
 
+def detector_in(folder):
+    return jaxsep.Detector.load(folder / "run/detector", str(folder / "model"))
+
+
 def as_read(folder):
-    run = jaxsep.open_run(folder / "run")
-    detector = jaxsep.Detector.load(folder / "run/detector", str(folder / "model"))
+    run, detector = jaxsep.open_run(folder / "run"), detector_in(folder)
     return {
         "rows": succeed("export", "--run", folder / "run").records,
         "states": [np.asarray(run.activations(at)).sum((1, 2)).tolist() for at in ("tbg", "slt")],
@@ -35,7 +40,8 @@ def as_read(folder):
     }
 
 
-@pytest.mark.parametrize("version", range(1, NEWEST + 1))
+# In "1-ended" the tokenizer appends its end token, which that format kept in the prompt.
+@pytest.mark.parametrize("version", [*range(1, NEWEST + 1), "1-ended"])
 def test_a_stored_run_and_detector_open_whole_and_the_run_goes_on(version, tmp_path):
     for name in ("models", f"format-{version}"):
         shutil.unpack_archive(SAMPLES / f"{name}.zip", tmp_path)
@@ -43,6 +49,9 @@ def test_a_stored_run_and_detector_open_whole_and_the_run_goes_on(version, tmp_p
     assert found["rows"] == expected["rows"]
     for name in ("states", "risks"):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+    row, template = jaxsep.open_run(tmp_path / "run").rows[0], detector_in(tmp_path).prompt
+    prompter = Prompter(template, Checkpoint.open(tmp_path / "model").tokenizer)
+    assert prompter.tokens(row.question) == row.prompt_tokens
     if version == 1:
         succeed("report", "--run", tmp_path / "run")
     succeed("label", *job(tmp_path), "--limit=51")

@@ -30,6 +30,7 @@ class PromptTemplate:
     )
     chat_template: str | None = None  # Jinja; with it, the demonstrations are earlier turns
     with_context: bool = False
+    drops_end_token: bool = True  # a tokenizer that was saved for fine-tuning may append one
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "PromptTemplate":
@@ -102,6 +103,5 @@ class Prompter:
         """Give it the whole prompt at once. A chat template writes its own start token."""
         plain = self.template.chat_template is None
         tokens = self.tokenizer(text, add_special_tokens=plain, verbose=False).input_ids
-        # A tokenizer that was saved for fine-tuning may end every text, and so the prompt.
         is_ended = plain and len(tokens) > 1 and tokens[-1] == self.tokenizer.eos_token_id
-        return tokens[:-1] if is_ended else tokens
+        return tokens[:-1] if is_ended and self.template.drops_end_token else tokens

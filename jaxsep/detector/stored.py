@@ -15,9 +15,10 @@ from jaxsep.detector.abstention import Guarantee
 from jaxsep.detector.head import Head
 from jaxsep.errors import InputError
 from jaxsep.probes.folds import Related, question_key
+from jaxsep.runs.manifest import upgrade
 from jaxsep.storage import Storage, check_version
 
-FORMAT_VERSION = 2  # 1 lacks the setting `fast`, which has a default
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,6 +76,7 @@ def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
         )
     check_version(about, FORMAT_VERSION, str(storage.path))
     with storage.damage_reported():
+        upgrade(about["settings"], about["format_version"])
         arrays: Any = ocp.load(storage.path)
         fields = about | arrays | {name: Head(**arrays[name]) for name in ("head", "early_head")}
         fields["guarantee"] = about["guarantee"] and Guarantee(**about["guarantee"])

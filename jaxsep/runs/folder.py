@@ -19,7 +19,7 @@ from jaxtyping import Float
 from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import digest
 from jaxsep.errors import InputError
-from jaxsep.runs.manifest import FORMAT_VERSION, check_fields
+from jaxsep.runs.manifest import FORMAT_VERSION, check_fields, upgrade
 from jaxsep.runs.notes import Key, Notes
 from jaxsep.storage import Storage, check_version
 
@@ -209,8 +209,7 @@ def read_manifest(storage: Storage) -> dict[str, Any] | None:
     if (manifest := storage.read_json(MANIFEST)) is not None:
         check_version(manifest, FORMAT_VERSION, str(storage.path / MANIFEST))
         with storage.damage_reported(MANIFEST):
-            if manifest["format_version"] == 1:
-                manifest["settings"]["fast"] = False
+            upgrade(manifest["settings"], manifest["format_version"])
             check_fields(manifest)
     return manifest
 

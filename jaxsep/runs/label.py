@@ -14,7 +14,7 @@ import numpy as np
 import jaxsep
 from jaxsep import hosts
 from jaxsep.data.demonstrations import set_aside
-from jaxsep.data.prompts import Prompter
+from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Task, digest
 from jaxsep.errors import InputError
 from jaxsep.locks import sole_writer
@@ -74,6 +74,8 @@ def label(
     if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
         chat = settings.long_form and bool(speaker.tokenizer.chat_template)
     prompt = settings.prompt.as_chat(speaker.tokenizer) if chat else settings.prompt
+    if stored and not PromptTemplate.from_json(stored["settings"]["prompt"]).drops_end_token:
+        prompt = dataclasses.replace(prompt, drops_end_token=False)  # no flag could repeat it
     settings = dataclasses.replace(settings, dtype=dtype.name, prompt=prompt).for_model(config)
     run = folder.Run(storage, _manifest(speaker, reader, tasks, settings))
     if stored and (changed := differences(stored, run.manifest)):

@@ -53,6 +53,12 @@ class Resources:
     save_every: float = 30  # seconds
 
 
+def upgrade(settings: dict[str, Any], version: int) -> None:
+    """Adds what a run's or a detector's settings left unsaid in that format."""
+    if version == 1:
+        settings["fast"], settings["prompt"]["drops_end_token"] = False, False
+
+
 def check_fields(manifest: dict[str, Any]) -> None:
     """Raises the error that reading a missing or mangled field would raise later."""
     differences(manifest, {**manifest, "settings": dataclasses.asdict(Settings())})

@@ -48,7 +48,8 @@ def stored_p_true(run: Run) -> Float[np.ndarray, " rows"] | None:
 def add_p_true(run: Run, model: Checkpoint, resources: Resources) -> None:
     example_sets = _example_sets(run.rows)
     notes, config = _notes(run, example_sets), decoder_loading.read_config(model)
-    done, prompter = notes.read(), Prompter(PromptTemplate(), model.tokenizer)
+    plain = PromptTemplate(drops_end_token=run.prompt(run.tasks[0]).drops_end_token)
+    done, prompter = notes.read(), Prompter(plain, model.tokenizer)
     by_prefix = collections.defaultdict(list)
     for row in run.rows:
         if row.key not in done:
