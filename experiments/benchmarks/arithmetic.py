@@ -7,6 +7,7 @@ from jaxsep.models import deberta_loading, decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.runs.folder import Row, Run
 from jaxsep.sampling.packing import shared_length
+from jaxsep.semantics.clustering import as_statement
 
 
 def operations(run: Run) -> float:
@@ -36,7 +37,7 @@ def _generation(checkpoint: Checkpoint, rows: list[Row]) -> float:
 def _entailment(checkpoint: Checkpoint, rows: list[Row]) -> float:
     config, pairs = deberta_loading.read_config(checkpoint), []
     for row in rows:
-        texts = (f"{one_line(row.question)} {sample}" for sample in row.samples)
+        texts = (as_statement(one_line(row.question), sample) for sample in row.samples)
         ids = dict(zip(texts, row.cluster_ids, strict=True))
         for cluster in set(ids.values()):
             founder, *others = (text for text in ids if ids[text] >= cluster)

@@ -256,7 +256,7 @@ class Detector(stored.Parts):
             measure = evidence.measured(row, self.settings["long_form"])
             score = evidence.refined(np.array(batch[n][2]), np.array(measure), self.evidence_line)
             is_high = row.semantic_entropy > self.entropy_threshold
-            risk = self.head.risk_of_score(score) if self.risk_of == "wrong" else is_high
+            risk = evidence.sampled_risks(self.risk_of, self.head.risk_of_score(score), is_high)
             answers[n] = dataclasses.replace(
                 answers[n], risk=float(risk), semantic_entropy=row.semantic_entropy
             )

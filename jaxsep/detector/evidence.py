@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from jaxsep.runs.folder import Row
 from jaxsep.semantics.grading import is_correct
@@ -41,6 +41,13 @@ def refined(
 
 def is_unsure(risks: Float[np.ndarray, " rows"], margin: float) -> Bool[np.ndarray, " rows"]:
     return np.minimum(risks, 1 - risks) >= margin
+
+
+def sampled_risks(
+    risk_of: str, refined_risks: Float[ArrayLike, "*rows"], is_high: Bool[ArrayLike, "*rows"]
+) -> Float[np.ndarray, "*rows"]:
+    """Samples only hint that an answer is wrong, but they settle whether its entropy is high."""
+    return np.asarray(refined_risks if risk_of == "wrong" else is_high, float)
 
 
 def _entropy_share(row: Row) -> float:

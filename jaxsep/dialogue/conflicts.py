@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jaxsep.dialogue import language
 from jaxsep.dialogue.memory import Statement, retrieve
 from jaxsep.errors import InputError
+from jaxsep.semantics.clustering import as_pair, as_statement
 from jaxsep.semantics.entailment import NliJudge, Pair
 
 _ONE_WAY = 0.8  # the most that entailment in one direction only counts for
@@ -40,13 +41,11 @@ class _Link(NamedTuple):
     now: Statement
 
     def statements(self) -> Pair:
-        return (
-            f"{self.earlier.question} {self.earlier.answer}",
-            f"{self.now.question} {self.now.answer}",
-        )
+        old, new = (as_statement(x.question, x.answer) for x in (self.earlier, self.now))
+        return old, new
 
     def answers(self) -> Pair:
-        return f"{self.now.topic} {self.earlier.answer}", f"{self.now.topic} {self.now.answer}"
+        return as_pair(self.now.topic, self.earlier.answer, self.now.answer)
 
 
 def plain(nli: NliJudge, cases: Sequence[Case]) -> list[Conflicts]:
@@ -106,9 +105,8 @@ def _disagreement(nli: NliJudge, links: Sequence[_Link]) -> Float[np.ndarray, " 
     """Answers agree if either entails the other: one may be more precise."""
     known = np.array([language.differ(x.earlier.answer, x.now.answer) for x in links], float)
     unknown = np.flatnonzero(np.isnan(known))
-    known[unknown] = 1 - _both_ways(nli, [links[n].answers() for n in unknown.tolist()])[
-        ..., nli.label
-    ].max(-1)
+    chances = _both_ways(nli, [links[n].answers() for n in unknown.tolist()])
+    known[unknown] = 1 - chances[..., nli.label].max(-1)
     return known
 
 

@@ -22,14 +22,14 @@ _FUNCTION_WORDS = _list(
 )
 _OPENERS = _list("it that s is was would be the a an in on at answer i think believe")
 _AUXILIARIES = _list("is are was were do does did has have had")
-_MONTHS = _list(
+MONTHS = _list(
     "january february march april may june july august september october november december"
 )
-_SPELLED = _list(
+SPELLED = _list(
     """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen nineteen twenty"""
 )
-_AS_DIGITS = {word: str(number) for number, word in enumerate(_SPELLED)}
+_AS_DIGITS = {word: str(number) for number, word in enumerate(SPELLED)}
 _UNLIKE_FORMS = [
     *map(set, itertools.combinations(("who", "when", "where", "why", "whether"), 2)),
     *({"whether", opening} for opening in ("what", "which", "how")),
@@ -160,7 +160,7 @@ def differ(first: str, second: str) -> bool | None:
 
 
 def _differ_in_value(first: str, second: str) -> bool | None:
-    if first in _MONTHS and second in _MONTHS:
+    if first in MONTHS and second in MONTHS:
         return True
     if not (_is_number(first) and _is_number(second)):
         return None

@@ -1,6 +1,5 @@
 """Transcripts with a planted change of answer, whose truth is known by construction."""
 
-import calendar
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -10,11 +9,11 @@ import numpy as np
 from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.questions import Question
 from jaxsep.dialogue.building import Writer
-from jaxsep.dialogue.language import content, words
+from jaxsep.dialogue.language import MONTHS, SPELLED, content, words
 
 ANSWER_TYPES = ("name", "number", "date", "yes_no")
 _FILLERS = 3
-_MONTHS = calendar.month_name[1:]
+_MONTHS = [month.title() for month in MONTHS]
 _DATE = re.compile(rf"(?:(?:\d\d? )?(?:{'|'.join(_MONTHS)})(?: \d\d?)?,? )?(?:1\d|20)\d\d")
 _NUMBER = re.compile(r"\$?\d[\d,.]*%?(?: [a-z]+){0,2}")
 _NAME = re.compile(r"[A-Z][\w.'-]+(?: [A-Z][\w.'-]*){0,3}")
@@ -26,7 +25,6 @@ _FRAMES = (
 )
 _YES = ("Yes", "Yes, it is.", "That's right.", "It is.", "Absolutely.")
 _NO = ("No", "No, it is not.", "That's not right.", "It isn't.", "Certainly not.")
-_SPELLED = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
 def answer_type(answer: str) -> str | None:
@@ -142,7 +140,7 @@ def _reworded(answer: str, kind: str | None, random: np.random.Generator) -> str
         return str(random.choice((_YES if answer == _YES[0] else _NO)[1:]))
     if kind == "name" and random.random() < 0.3:
         return answer.split()[-1] if len(answer.split()) == 2 else f"{answer.lower()}, I think"
-    if answer.isdecimal() and int(answer) < len(_SPELLED):
-        answer = _SPELLED[int(answer)]
+    if answer.isdecimal() and int(answer) <= 10:
+        answer = SPELLED[int(answer)]
     answer = re.sub(r"^([A-Z][a-z]+) (\d\d?), ", r"\2 \1 ", answer.replace("%", " percent"))
     return str(random.choice(_FRAMES)).format(answer)

@@ -53,9 +53,13 @@ def cluster_in_order(
     return in_order(cluster(judge, ((n, *entry) for n, entry in enumerate(questions))))
 
 
+def as_statement(question: str, answer: str) -> str:
+    """What a judge reads of an answer."""
+    return f"{question} {answer}"
+
+
 def as_pair(question: str, first: str, second: str) -> Pair:
-    """What a judge reads of two answers."""
-    return f"{question} {first}", f"{question} {second}"
+    return as_statement(question, first), as_statement(question, second)
 
 
 def entropy_of_clusters(ids: Sequence[int]) -> float:

@@ -26,9 +26,10 @@ def deployment(
     """`scores` are every method's."""
     prober, (name, labels, known), own = fitted.prober, fitted.outcome, fitted.tested["slt"]
     refined = evidence.refined(own, fitted.measures, fitted.evidence_line)
-    risks, sampled = calibration.held_out_risks(
+    risks, refined_risks = calibration.held_out_risks(
         np.stack([own, refined]), labels, known, prober.folds
     )
+    sampled = evidence.sampled_risks(name, refined_risks, labels)
     graded, wrong = prober.graded, prober.wrong
     is_testable = len(set(wrong[graded])) == 2
     target = ("wrong", wrong, graded) if is_testable else fitted.outcome
@@ -39,7 +40,7 @@ def deployment(
     cascade = []
     for margin in _MARGINS if is_testable else ():
         unsure = evidence.is_unsure(risks, margin)
-        found = quality(np.where(unsure, sampled if name == "wrong" else labels, risks))
+        found = quality(np.where(unsure, sampled, risks))
         cascade.append({"margin": margin, "sampled": float(unsure.mean()), **estimate(found)})
     curve = {share: quality(fitted.signals.tested("slt", share)) for share in _SHARES}
     curve[1] = quality(scores["detector"])
