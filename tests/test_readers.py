@@ -172,6 +172,15 @@ def test_tables_and_documents_as_people_save_them(tmp_path, content):
         ('question\nWho, then?\n"Why, then?"', "a.csv", [("Who, then?", ()), ("Why, then?", ())]),
         ("Who?\nWhy?", "a.csv", [("Who?", ()), ("Why?", ())]),
         ('["Who?", "Why?"]', "a.json", [("Who?", ()), ("Why?", ())]),
+        ("question\nWho?\nQuestions\nWhy?", "a.csv", [("Who?", ()), ("Why?", ())]),
+        ("Question\nWho?\n\ufeffQuestion\nWhy?", "a.txt", [("Who?", ()), ("Why?", ())]),
+        ("question,answer\nWho?,A\nid,question\n7,Why?", "a.csv", [("Who?", ("A",)), ("Why?", ())]),
+        ("answer,question\nA,Who?\nquestion\nWhy?", "a.csv", [("Who?", ("A",)), ("Why?", ())]),
+        ("question,answer\nFrage,question", "a.csv", [("Frage", ("question",))]),
+        ("question,answer\nName it,Why?", "a.csv", [("Name it", ("Why?",))]),
+        ("question, answer\nName it, Why?", "a.csv", [("Name it", ("Why?",))]),
+        ('question\tanswer\n"Help" is by?\t"A B"', "a.tsv", [('"Help" is by?', ("A B",))]),
+        ('{"question": "Who?", "answer 1": "", "answer 2": "A"}', "a.jsonl", [("Who?", ("A",))]),
     ],
 )
 def test_awkward_cells(tmp_path, content, name, expected):
@@ -205,6 +214,10 @@ FORMS = {
     "header.csv": CSV.replace(",".join(NAMES), "ID, QUESTION ,Answer:,Sample1"),
     "title.csv": "Questions,,,\n,,,\n" + CSV.replace("\n", "\n,,,\n\n"),
     "joined.csv": CSV.replace("\n2,", f"\n\ufeff{','.join(NAMES)}\n2,"),
+    "plural.csv": CSV.replace("\n2,", f"\n{','.join(NAMES)}\n2,").replace("question", "questions"),
+    "reordered.csv": "\n".join(
+        map(",".join, [NAMES, *CELLS[:2], *(row[::-1] for row in (NAMES, *CELLS[2:]))])
+    ),
     "fenced.csv": f"```csv\n{CSV}```\n",
     "windows.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
     "names.jsonl": JSONL.replace("question", " Question ").replace("sample_1", "SAMPLE 1"),
@@ -213,6 +226,7 @@ FORMS = {
 }
 FAULTS = {  # with the line that is to be named
     "cells.csv": (CSV.replace("1969", "19,69"), 3),
+    "comma.csv": (CSV.replace("Why?,", "Why, then?"), 5),
     "no question.csv": (CSV.replace("Why?", ""), 5),
     "latin.csv": (CSV.replace("Why", "Z\udcfcrich"), 5),
     "cut.jsonl": (JSONL.replace("}", "", 1), 1),
@@ -243,6 +257,19 @@ def test_tables_of_messages_turns_and_numbered_samples(tmp_path):
         read_dialogues(path)
     path.write_text('question,sample 10,sample 2,log likelihoods\nWho?,B,A,"[-1, -2]"')
     assert read_saved(next(read_records(path, "question")))[1][:2] == (["A", "B"], [-1, -2])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", "question,sample 1,sample 2\nWho?,,A", ["A"]),
+        ("a.jsonl", '{"question": "Who?", "sample 1": null, "sample 2": "A"}', ["A"]),
+        ("a.jsonl", '{"question": "Who?", "sample 1": "", "sample 2": "A"}', ["", "A"]),
+    ],
+)
+def test_only_an_empty_string_is_an_empty_sample(tmp_path, name, content, expected):
+    (tmp_path / name).write_text(content)
+    assert read_saved(next(read_records(tmp_path / name, "question")))[1].texts == expected
 
 
 def write_parquet(path, rows):

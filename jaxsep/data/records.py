@@ -59,7 +59,8 @@ class Record(NamedTuple):
         names = [x for x in self.fields if re.fullmatch(rf"{stem}(\(s\)|[_.]?\d*)", plain_name(x))]
         if self.get(f"{stem}s") is not None or len(names) < 2:
             return self.items(f"{stem}s") or [x for name in names for x in self.items(name)]
-        return [x for x in map(self.get, names) if x is not None]
+        values = map(self.exactly, names)  # in JSON "" is a value, but an empty cell is none
+        return [x for x in values if not is_empty(x) or (x == "" and not isinstance(x, Cell))]
 
     def children(self, name: str, kind: str) -> list["Record"]:
         """The objects in a field."""

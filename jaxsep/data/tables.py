@@ -1,6 +1,7 @@
 """Records from CSV, TSV and plain text. Every cell stays the text that it is."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jaxsep.errors import InputError
 SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES, _TITLE_LINES_OF_A_LIST = 20, 3  # at most, above a header
+_USUAL_NAMES = ("id", "answer", "answers", "reference", "context")
 
 _Lines = list[tuple[int, str]]  # those that are not blank, with their numbers
 
@@ -22,6 +24,7 @@ class _Header(NamedTuple):
     line: int
     separator: str
     names: list[str]
+    key: str  # the name that marks it
 
 
 def read_text(path: Path, text: str, keys: Sequence[str]) -> Iterator[Record]:
@@ -45,9 +48,11 @@ def read_text(path: Path, text: str, keys: Sequence[str]) -> Iterator[Record]:
         )
     start = header.line if header else 0
     if is_table:  # of one column, in which a comma is part of the text
-        rows = _split(path, every_line, _Header(1, start, "\0", [key]))
-        return (Record(f"{path}, line {n}", {key: "".join(cells)}) for n, cells in rows)
-    return (Record(f"{path}, line {n}", {key: line.strip()}) for n, line in lines if n > start)
+        rows = _split(path, every_line, _Header(1, start, "\0", [key], key))
+        texts = ((n, "".join(cells)) for n, cells in rows)
+    else:
+        texts = ((n, line.strip()) for n, line in lines if n > start)
+    return (Record(f"{path}, line {n}", {key: x}) for n, x in texts if not _names_key(x, key))
 
 
 def _has_columns(lines: list[str], is_table: bool) -> bool:
@@ -72,16 +77,16 @@ def _is_question(text: str) -> bool:
 
 def _find_header(lines: _Lines, key: str, is_table: bool) -> _Header | None:
     """Of the lines that name the column, the one with most names. A title may name it too."""
-    wanted, found = {plain_name(key), plain_name(key) + "s"}, []
+    found = []
     for index, (number, line) in enumerate(lines[: _TITLE_LINES + 1]):
         if len(line) > limits.MAX_TEXT:  # no header, and slow to try with every separator
             break
         for separator in _SEPARATORS:
             names = _cells(line, separator)
             may_head = is_table or len(names) > 1 or index <= _TITLE_LINES_OF_A_LIST
-            if may_head and wanted.intersection(map(plain_name, names)):
-                names = [key if plain_name(name) in wanted else name for name in names]
-                found.append(_Header(sum(map(bool, names)), number, separator, names))
+            if may_head and any(_names_key(name, key) for name in names):
+                names = [key if _names_key(name, key) else name for name in names]
+                found.append(_Header(sum(map(bool, names)), number, separator, names, key))
         # A row of data, so no header follows. A title may be a question, but it is one cell.
         rows = [list(filter(None, _cells(line, separator))) for separator in _SEPARATORS]
         is_row = any(len(row) > 1 and any(map(_is_question, row)) for row in rows)
@@ -95,35 +100,61 @@ def _find_header(lines: _Lines, key: str, is_table: bool) -> _Header | None:
 def _cells(line: str, separator: str) -> list[str]:
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:  # its quotation marks are part of the text
-        cells = line.split(separator)
+    except csv.Error:  # in some cell, quotation marks are part of the text
+        cells = [x[1:-1] if re.fullmatch('"[^"]*"', x) else x for x in line.split(separator)]
     return [cell.strip() for cell in cells]
 
 
 def _rows(path: Path, every_line: list[str], header: _Header) -> Iterator[Record]:
-    # A spreadsheet may add thousands of empty rows, and of columns without a name.
-    columns = [(index, name) for index, name in enumerate(header.names) if name]
+    names, columns, separator = header.names, _named(header.names), header.separator
+    is_spaced = f"{separator} " in every_line[header.line - 1]
     for number, cells in _split(path, every_line, header):
         where = f"{path}, line {number}"
-        if not any(cells) or _repeats_header(cells, header):
+        if not any(cells):
             continue
-        if any(cells[len(header.names) :]):
+        if later := _later_header(cells, header):
+            names, columns = later, _named(later)
+            is_spaced = f"{separator} " in every_line[number - 1]
+            continue
+        advice = f"Put double quotes around text that holds {separator!r}."
+        if any(cells[len(names) :]):
             raise InputError(
-                f"{where} has {len(cells)} cells, and the header has {len(header.names)}. "
-                f"Put double quotes around text that holds {header.separator!r}."
+                f"{where} has {len(cells)} cells, and the header has {len(names)}. {advice}"
             )
+        from_key = cells[names.index(header.key) :]
+        if not is_spaced and _is_cut(from_key, separator, every_line[number - 1]):
+            raise InputError(f"{where}: the {header.key} seems to go on in the next cell. {advice}")
         fields: dict[str, Any] = {}
         for index, name in columns:
             fields.setdefault(name, []).append(Cell(cells[index] if index < len(cells) else ""))
         yield Record(where, {name: x if len(x) > 1 else x[0] for name, x in fields.items()})
 
 
-def _repeats_header(cells: list[str], header: _Header) -> bool:
+def _named(names: list[str]) -> list[tuple[int, str]]:
+    """A spreadsheet may add thousands of columns without a name."""
+    return [(index, name) for index, name in enumerate(names) if name]
+
+
+def _names_key(cell: str, key: str) -> bool:
+    is_short = len(cell) < 3 * len(key) + 8  # with room for accents apart, and for marks around it
+    return is_short and plain_name(cell.strip('\ufeff"')) in (name := plain_name(key), f"{name}s")
+
+
+def _later_header(cells: list[str], header: _Header) -> list[str] | None:
     """Files that were joined each bring their header, and perhaps a byte-order mark."""
-    return len(cells) == len(header.names) and all(
-        len(cell) <= limits.MAX_TEXT and plain_name(cell.strip('\ufeff"')) == plain_name(name)
-        for cell, name in zip(cells, header.names, strict=True)
-    )
+    if not any(_names_key(cell, header.key) for cell in cells):
+        return None
+    names = [header.key if _names_key(x, header.key) else x.strip('\ufeff"') for x in cells]
+    others = {plain_name(x) for x in names if x != header.key and 0 < len(x) <= limits.MAX_TEXT}
+    # A text may be the word "question". Beside it in a header are other columns' names.
+    is_header = others & {*_USUAL_NAMES, *map(plain_name, header.names)} or len(cells) == 1
+    return names if is_header else None
+
+
+def _is_cut(cells: list[str], separator: str, line: str) -> bool:
+    """Whether the first cell is a question's start, up to a comma of prose."""
+    ends = [_is_question(cell) for cell in cells]
+    return any(ends) and not ends[0] and f"{cells[0]}{separator} {cells[1]}" in line
 
 
 def _split(path: Path, every_line: list[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
