@@ -27,7 +27,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, urllib.parse.urlsplit(self.path).path
         hub.requests.append(path)
-        hub.awake.wait(3)
+        hub.was_waited_for |= not hub.awake.wait(60)
         status, headers, content = 200, {}, hub.files.get(path.rpartition("/")[2])
         if hub.failures:
             (status, headers), content = hub.failures.pop(), b""
@@ -58,6 +58,7 @@ def hub(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         hub.files = dict.fromkeys(["config.json", "tokenizer.json", "pytorch_model.bin"], b"{}")
         hub.requests, hub.failures, hub.awake = [], [], threading.Event()
+        hub.was_waited_for = False
         hub.awake.set()
         hub.url = f"http://127.0.0.1:{hub.server_port}"
         for name, value in {
@@ -97,9 +98,9 @@ def test_a_cached_model_loads_without_the_hub(hub, monkeypatch, trouble):
     hub.failures = [(trouble, {})] * 99 * isinstance(trouble, int)
     if trouble == "silent":
         hub.awake.clear()
-    start, checkpoint = time.monotonic(), Checkpoint.open(NAME)
+    checkpoint = Checkpoint.open(NAME)
     assert (checkpoint.revision, checkpoint.weight_files()) == (COMMIT, files)
-    assert time.monotonic() - start < 2.5
+    assert not hub.was_waited_for
 
 
 def test_weights_that_are_not_cached_are_not_said_to_be_absent(hub, monkeypatch):
