@@ -11,6 +11,7 @@ from etils import epath
 from orbax.checkpoint import v1 as ocp
 
 from jaxsep import hosts
+from jaxsep.signals import uninterrupted
 from jaxsep.storage import Storage
 
 _BUCKET_MARK = "commit_success.txt"
@@ -22,6 +23,7 @@ def current(folder: str | os.PathLike[str]) -> Storage:
     return Storage(staged) if _is_whole(staged := _staged(storage)) else storage
 
 
+@uninterrupted()  # or Orbax's threads would write on, or wait for ever
 def replace(folder: str | os.PathLike[str], arrays: Any, about: dict[str, Any]) -> None:
     storage = Storage(folder)
     with storage.failure_reported("write", ""):

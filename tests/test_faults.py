@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -195,12 +196,18 @@ def test_a_signal_that_the_garbage_collector_swallows_comes_again():
 
 def test_a_lease_holds_while_it_is_renewed_and_not_after_a_kill(tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.01)
-    monkeypatch.setattr(locks, "_MISSED_RENEWALS", 100)
     storage = Storage(tmp_path)
+
+    def until_renewed(_):
+        seen, deadline = storage.read(".label.lock"), time.monotonic() + 60
+        while storage.read(".label.lock") == seen and time.monotonic() < deadline:
+            time.sleep(0.01)
+
     storage.is_remote = True
     storage.write(".label.lock", "left by a writer that was killed")
     with contextlib.ExitStack() as writers:
         writers.enter_context(locks.sole_writer(storage, "label"))
+        monkeypatch.setattr(locks, "time", types.SimpleNamespace(sleep=until_renewed))
         with pytest.raises(jaxsep.InputError, match="Another"):
             writers.enter_context(locks.sole_writer(storage, "label"))
     assert storage.read(".label.lock") is None
@@ -237,6 +244,23 @@ def test_a_full_disk_leaves_the_last_detector_in_place(finished, tmp_path, monke
     monkeypatch.setattr(ocp, "save", fail_on_the_detector)
     assert "No space left" in attempt("train", "--run", folder, "--form=paper").err
     assert len(jaxsep.Detector.load(folder / "detector").layers) == 1
+
+
+@pytest.mark.parametrize("command", ["train", "save", "convert"])
+def test_a_signal_waits_for_orbax(finished, llama, tmp_path, monkeypatch, command):
+    fault, out = Fault("SIGINT", 0), tmp_path / "out"
+    fault.round(monkeypatch, ocp, "save")
+    if command == "train":
+        shutil.copytree(finished, out)
+        assert status_of("train", "--run", out, "--form=paper") == 130
+        assert Storage(out).read_json("results.json")["detector"]["form"] == "paper"
+    elif command == "save":
+        with pytest.raises(KeyboardInterrupt):
+            jaxsep.Detector.load(finished / "detector").save(out)
+        assert jaxsep.Detector.load(out).tap == "hidden"
+    else:
+        assert status_of("convert", "--model", llama, "--out", out) == 130
+        assert (out / "weights-0/_CHECKPOINT_METADATA").exists()
 
 
 def contents(folder):

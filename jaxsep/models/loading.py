@@ -14,6 +14,7 @@ from jaxsep.errors import InputError
 from jaxsep.models import weights
 from jaxsep.models.checkpoint import CONVERSION, CONVERSION_VERSION, Checkpoint
 from jaxsep.models.tensor_files import list_tensors
+from jaxsep.signals import uninterrupted
 from jaxsep.storage import Storage
 
 _PART, _PART_BYTES = "weights-{}", 2 << 30
@@ -87,7 +88,8 @@ def convert(
     with context:
         for part, names in tqdm(parts.items(), "Converting", unit="part"):
             values = {n: located[n].read(tuple(map(slice, located[n].shape))) for n in names}
-            ocp.save(storage.path / part, values, overwrite=True)
+            with uninterrupted():
+                ocp.save(storage.path / part, values, overwrite=True)
     for name, content in checkpoint.defining_files().items():
         storage.write(name, content)
     about = {

@@ -10,6 +10,7 @@ from jaxsep.detector import stored
 from jaxsep.inert import as_csv
 from jaxsep.kernels.metrics import auroc
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
+from jaxsep.signals import uninterrupted
 from jaxsep.training import detecting
 from jaxsep.training.deployment import deployment
 from jaxsep.training.evaluate import METRICS, Bootstrap, estimate
@@ -28,11 +29,13 @@ def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, 
 
     by_layer = {position: fitted.layers.probe._asdict() for position, fitted in probes.items()}
     about = {"tap": tap, "layers": run.layers}
-    replacing.replace(run.storage.path / "probes", by_layer, about)
-    stored.write(detector.parts(), run.storage.path / "detector")
-    if hosts.is_first():
-        run.storage.write("results.csv", as_csv(results["methods"]))
-        run.storage.write_json(RESULTS, results)
+    parts = detector.parts()
+    with uninterrupted():  # so that the results describe the detector beside them
+        replacing.replace(run.storage.path / "probes", by_layer, about)
+        stored.write(parts, run.storage.path / "detector")
+        if hosts.is_first():
+            run.storage.write("results.csv", as_csv(results["methods"]))
+            run.storage.write_json(RESULTS, results)
     hosts.wait()
     return results
 
