@@ -339,3 +339,10 @@ def test_names_cannot_steer_a_terminal(job, tmp_path):
     assert said.count("[2J quiz") >= 2  # the task is too small for the studies; the report's path
     assert "\x1b[2J" not in said + (tmp_path / name / "report.html").read_text()
     assert jaxsep.open_run(tmp_path / name).tasks == ["demo", " [2J quiz"]
+
+
+def test_a_command_does_not_import_pytorch(finished):
+    program = "import sys, jaxsep.cli.main as m; m.main(); sys.exit('torch' in sys.modules)"
+    command = [sys.executable, "-c", program, "ask", "--detector", finished / "detector", "Why?"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, json.loads(result.stdout)["question"]) == (0, "Why?")

@@ -73,6 +73,8 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
         _fail(f"{str(error).rstrip('.')}. See `{name} --help`.", 2)
     try:
         process.set_up()
+        if "dtype" in values:  # so it runs a model
+            process.import_transformers_alone()
         if "distributed" in values:
             process.join_hosts(values)
         with process.termination_as_interrupt():

@@ -2,6 +2,8 @@
 
 import _thread
 import contextlib
+import gc
+import importlib
 import json
 import logging
 import math
@@ -28,12 +30,21 @@ def set_up() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns that PyTorch is absent
     if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # its old name; JAX refuses both at once
         os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")  # of a GPU; the default is 0.75
+    gc.set_threshold(20_000)  # at 700, it spends a second on the objects that imports make
     log = logging.getLogger("jaxsep")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.handlers[0].setFormatter(_PrintableFormatter())
     log.setLevel(logging.INFO)
     for name in ("absl", "asyncio"):  # Orbax logs tracebacks for the errors that it then raises
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def import_transformers_alone() -> None:
+    """It looks for PyTorch once, and if that is there spends seconds and 0.3 GB on importing it."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        importlib.import_module("transformers")
+        del sys.modules["torch"]
 
 
 class _PrintableFormatter(logging.Formatter):
