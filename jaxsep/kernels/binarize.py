@@ -9,6 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsep.kernels.sorting import sorter
 
+_BLOCK = 32
+
 
 def best_split(
     values: Float[ArrayLike, "*batch rows"], where: Bool[ArrayLike, "*#batch rows"] = True
@@ -53,7 +55,15 @@ def _spread_between(ordered: Float[Array, " rows"], count: Array) -> Float[Array
     """For a cut after each value. The most spread between the sides is the least within them."""
     below = jnp.arange(1, len(ordered) + 1, dtype=ordered.dtype)
     centred = ordered - ordered.mean(where=below <= count)
-    return jnp.cumsum(centred) ** 2 / (below * (count - below))
+    return _running_sum(centred) ** 2 / (below * (count - below))
+
+
+def _running_sum(values: Float[Array, " rows"]) -> Float[Array, " rows"]:
+    """As `cumsum`, but mostly a matrix product, which a CPU makes several times as fast."""
+    blocks = jnp.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
+    within = jnp.dot(blocks, jnp.tri(_BLOCK, dtype=values.dtype).T, precision="highest")
+    before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
+    return (within + before[:, None]).ravel()[: len(values)]
 
 
 def _evenness(ordered: Float[Array, " rows"], count: Array) -> Float[Array, " rows"]:
