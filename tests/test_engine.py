@@ -12,7 +12,7 @@ import transformers
 
 import jaxsep
 from jaxsep.models import lanes
-from jaxsep.models.attention import KeyValue, attend_after_prefix
+from jaxsep.models.attention import KeyValue, PrefixCache, attend_after_prefix
 from jaxsep.models.decoder import Sites
 from jaxsep.sampling import engine, scoring
 from jaxsep.sampling.capacity import Capacity
@@ -238,7 +238,10 @@ def test_attention_in_two_tiers_is_plain_attention(long_rows, window):
     queries, (keys, values) = random.normal(size=(128, 2, 3, 4)), random.normal(size=(2, 99, 2, 4))
     entries, lengths = random.integers(99, size=(128, 60)), random.integers(1, 25, 128)
     lengths[random.permutation(128)[:long_rows]] = random.integers(25, 61, long_rows)
-    prefix, pool = KeyValue(keys[:8], values[:8]), KeyValue(keys, values)
+    prefix, pool = (
+        PrefixCache(*(x[:8].swapaxes(0, 1) for x in (keys, values))),
+        KeyValue(keys, values),
+    )
     attend = jax.jit(attend_after_prefix, static_argnums=6)
     found = attend(queries, 4 + lengths, prefix, 5, pool, entries, window)
     for query, own, length, mixed in zip(queries, entries, lengths, found, strict=True):

@@ -24,6 +24,13 @@ class KeyValue(NamedTuple):
     values: Float[Array, "... d"]
 
 
+class PrefixCache(NamedTuple):
+    """Heads come first, or every step would begin by transposing it all."""
+
+    keys: Float[Array, "kv P d"]
+    values: Float[Array, "kv P d"]
+
+
 class Attention(Protocol):
     """Decides what each token sees. It is a pytree, and is called once a layer."""
 
@@ -62,23 +69,24 @@ class _Partial(NamedTuple):
 def attend_after_prefix(
     queries: Float[Array, "R kv group d"],
     positions: Int[Array, " R"],
-    prefix: KeyValue,
+    prefix: PrefixCache,
     prefix_length: Int[Array, ""],
     pool: KeyValue,
     entries: Int[Array, "R S"],
     window: int | None,
 ) -> Float[Array, "R kv group d"]:
-    """One token a row attends to a prefix [P, kv, d], and then to its entries in a pool."""
+    """One token a row attends to a prefix, and then to its entries in a pool."""
     before, after = (
         _prefix_positions(prefix, prefix_length),
         prefix_length + jnp.arange(entries.shape[1]),
     )
     on_prefix, on_own = (_is_seen(positions[:, None] - at[None], window) for at in (before, after))
-    scores = product("rhgd,phd->rhgp", queries, prefix.keys, jnp.float32)
-    first = _Partial.of(
-        jnp.where(on_prefix[:, None, None], scores, _HIDDEN),
-        lambda w: product("rhgp,phd->rhgd", w.astype(queries.dtype), prefix.values, jnp.float32),
+    scores = product("rhgd,hpd->hrgp", queries, prefix.keys, jnp.float32)
+    by_head = _Partial.of(
+        jnp.where(on_prefix[None, :, None], scores, _HIDDEN),
+        lambda w: product("hrgp,hpd->hrgd", w.astype(queries.dtype), prefix.values, jnp.float32),
     )
+    first = _Partial(*(x.swapaxes(0, 1) for x in by_head))
     whole = first.merge(_near_then_far(queries, pool, entries, on_own))
     return (whole.mixed / whole.total).astype(queries.dtype)
 
@@ -128,8 +136,8 @@ def _row_by_row(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> 
     return jax.lax.map(attend, (queries, entries, seen))
 
 
-def _prefix_positions(prefix: KeyValue, length: Int[Array, ""]) -> Int[Array, " P"]:
-    positions = jnp.arange(len(prefix.keys))
+def _prefix_positions(prefix: PrefixCache, length: Int[Array, ""]) -> Int[Array, " P"]:
+    positions = jnp.arange(prefix.keys.shape[1])
     return jnp.where(positions < length, positions, _UNSEEN)
 
 
@@ -138,7 +146,9 @@ def _is_seen(distances: Int[Array, "..."], window: int | None) -> Bool[Array, ".
 
 
 def _attend(
-    queries: Float[Array, "B Q kv group d"], keys_and_values: KeyValue, seen: Bool[Array, "B Q K"]
+    queries: Float[Array, "B Q kv group d"],
+    keys_and_values: list[Float[Array, "B kv K d"]],
+    seen: Bool[Array, "B Q K"],
 ) -> Float[Array, "B Q kv group d"]:
     """Heads come first and the mask is added: a CPU does that several times as fast."""
 
@@ -153,7 +163,7 @@ def _attend(
     every_head = jax.vmap(one_head, (0, 0, 0, None))
     arguments = (
         queries.transpose(0, 2, 3, 1, 4),
-        *(x.swapaxes(1, 2) for x in keys_and_values),
+        *keys_and_values,
         jnp.where(seen, jnp.float32(0), _HIDDEN),
     )
     return jax.vmap(every_head)(*arguments).transpose(0, 3, 1, 2, 4)
@@ -172,18 +182,15 @@ class PromptAttention:
         self,
         queries: Float[Array, "B T kv group d"],
         new: KeyValue,
-        cache: KeyValue | None,
+        cache: PrefixCache | None,
         window: int | None,
     ) -> tuple[Float[Array, "B T kv group d"], KeyValue]:
-        """`cache` is the prefix, [P, kv, d]."""
-        prefix = cache or KeyValue(new.keys[0, :0], new.values[0, :0])
-
-        rows, length = self.positions.shape
-        joined = jax.tree.map(
-            lambda old, x: jnp.concatenate([jnp.broadcast_to(old, (rows, *old.shape)), x], axis=1),
-            prefix,
-            new,
-        )
+        (rows, length), by_head = self.positions.shape, [x.swapaxes(1, 2) for x in new]
+        prefix = cache or PrefixCache(*(x[0, :, :0] for x in by_head))
+        joined = [
+            jnp.concatenate([jnp.broadcast_to(old, (rows, *old.shape)), x], axis=2)
+            for old, x in zip(prefix, by_head, strict=True)
+        ]
         before = _prefix_positions(prefix, self.prefix_length)[None, None]
 
         def attend(block: tuple[Array, Array, Array]) -> Float[Array, "B Q kv group d"]:

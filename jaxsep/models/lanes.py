@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsep.models.attention import KeyValue
+from jaxsep.models.attention import KeyValue, PrefixCache
 
 Tree = TypeVar("Tree")
 # Tuning Triton's products doubles compiling and gains nothing on cuBLAS's. Merging products would
@@ -68,12 +68,13 @@ def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) 
 
 def shardings(mesh: Mesh, results: Any) -> Any:
     """Where a program's results lie: in their lanes, with keys and values split by head."""
+    by_head = {KeyValue: ("data", None, "kv"), PrefixCache: ("data", "kv")}
 
     def place(part: Any) -> Any:
-        axes = ("data", None, "kv") if isinstance(part, KeyValue) else ("data",)
+        axes = by_head.get(type(part), ("data",))
         return jax.tree.map(lambda _: NamedSharding(mesh, PartitionSpec(*axes)), part)
 
-    return jax.tree.map(place, results, is_leaf=lambda part: isinstance(part, KeyValue))
+    return jax.tree.map(place, results, is_leaf=lambda part: type(part) in by_head)
 
 
 def to_lanes(mesh: Mesh, trees: Sequence[Tree]) -> Tree:

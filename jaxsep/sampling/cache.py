@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxsep.models.attention import KeyValue, attend_after_prefix
+from jaxsep.models.attention import KeyValue, PrefixCache, attend_after_prefix
 from jaxsep.models.decoder import Decoder
 
 
 class LayerCache(NamedTuple):
-    prefix: KeyValue  # [P, kv, d]
+    prefix: PrefixCache
     pool: KeyValue  # [entries, kv, d]: a region for each slot's prompt, then answers in no order
 
 
@@ -20,6 +20,11 @@ def empty_cache(model: Decoder, entries: int) -> list[KeyValue]:
     shape = (entries, model.config.num_kv_heads, model.config.head_dim)
     zeros = jnp.zeros(shape, model.dtype)
     return [KeyValue(zeros, zeros)] * model.config.num_layers
+
+
+def empty_prefix(model: Decoder, tokens: int) -> list[PrefixCache]:
+    zeros = empty_cache(model, tokens)[0].keys.swapaxes(0, 1)
+    return [PrefixCache(zeros, zeros)] * model.config.num_layers
 
 
 @jax.tree_util.register_dataclass

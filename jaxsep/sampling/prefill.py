@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsep.models.attention import KeyValue, PromptAttention
+from jaxsep.models.attention import KeyValue, PrefixCache, PromptAttention
 from jaxsep.models.decoder import Decoder
 from jaxsep.sampling.choice import Candidates
 from jaxsep.sampling.state import Answers, Decoding, Questions
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     tbg: Float[Array, "Q taps layers D"]
 
 
-def read(model: Decoder, pack: Pack, prefix: list[KeyValue], decoding: Decoding) -> Reading:
+def read(model: Decoder, pack: Pack, prefix: list[PrefixCache], decoding: Decoding) -> Reading:
     last_cells = pack.cells[jnp.arange(len(pack.cells)), pack.lengths - 1]
 
     def flatten(x: Float[Array, "B T ..."]) -> Float[Array, "cells ..."]:

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxsep.models.attention import KeyValue
+from jaxsep.models.attention import PrefixCache
 from jaxsep.models.decoder import Decoder
 from jaxsep.models.lanes import per_lane
 from jaxsep.sampling import prefill
-from jaxsep.sampling.cache import empty_cache
+from jaxsep.sampling.cache import empty_cache, empty_prefix
 from jaxsep.sampling.capacity import Capacity, step_widths
 from jaxsep.sampling.state import Decoding, Questions, Samples, State
 from jaxsep.sampling.step import Queue, step
@@ -54,27 +54,32 @@ class Programs:
         }
         self.collect = per_lane(self._collect, mesh)
 
-    def _no_prefix(self, model: Decoder) -> list[KeyValue]:
-        return empty_cache(model, self._capacity.prefix_tokens)
+    def _no_prefix(self, model: Decoder) -> list[PrefixCache]:
+        return empty_prefix(model, self._capacity.prefix_tokens)
 
-    def _resize_prefix(self, _: None, prefix: list[KeyValue]) -> list[KeyValue]:
+    def _resize_prefix(self, _: None, prefix: list[PrefixCache]) -> list[PrefixCache]:
         size = self._capacity.prefix_tokens
-        return jax.tree.map(
-            lambda x: jnp.pad(x[:size], ((0, max(size - len(x), 0)), (0, 0), (0, 0))), prefix
-        )
+        more = max(size - prefix[0].keys.shape[1], 0)
+        return jax.tree.map(lambda x: jnp.pad(x[:, :size], ((0, 0), (0, more), (0, 0))), prefix)
 
     def _extend_prefix(
-        self, _: None, prefix: list[KeyValue], pack: prefill.Pack, reading: prefill.Reading
-    ) -> list[KeyValue]:
+        self, _: None, prefix: list[PrefixCache], pack: prefill.Pack, reading: prefill.Reading
+    ) -> list[PrefixCache]:
         attention, past_the_end = pack.attention, self._capacity.prefix_tokens
         places = jnp.where(attention.segments >= 0, attention.positions, past_the_end).ravel()
-        return jax.tree.map(lambda x, new: x.at[places].set(new, mode="drop"), prefix, reading.kept)
+        return jax.tree.map(
+            lambda x, new: x.at[:, places].set(new.swapaxes(0, 1), mode="drop"),
+            prefix,
+            [PrefixCache(*layer) for layer in reading.kept],
+        )
 
-    def _read(self, model: Decoder, pack: prefill.Pack, prefix: list[KeyValue]) -> prefill.Reading:
+    def _read(
+        self, model: Decoder, pack: prefill.Pack, prefix: list[PrefixCache]
+    ) -> prefill.Reading:
         return prefill.read(model, pack, prefix, self._decoding)
 
     def _start(
-        self, shared: tuple[Decoder, StopTable], blank: Admission, prefix: list[KeyValue]
+        self, shared: tuple[Decoder, StopTable], blank: Admission, prefix: list[PrefixCache]
     ) -> State:
         """A state that holds the prefix, and no question."""
         (model, stop), capacity = shared, self._capacity

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 from jaxsep.errors import InputError
 from jaxsep.models.decoder import Decoder, Sites, as_batch, padded_attention
 from jaxsep.sampling import capacity, prefill
-from jaxsep.sampling.cache import empty_cache
+from jaxsep.sampling.cache import empty_cache, empty_prefix
 from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.state import Decoding, Samples, State
 from jaxsep.sampling.step import Queue, step
@@ -79,7 +79,7 @@ def _sample(
         cells=jnp.argsort(~real, axis=-1) + length * jnp.arange(count)[:, None],
         lengths=lengths,
     )
-    no_prefix = empty_cache(model, 0)
+    no_prefix = empty_prefix(model, 0)
     reading = prefill.read(model, pack, no_prefix, decoding)
     questions = prefill.begin(pack, reading, keys, jnp.arange(count), pack.cells, stop, decoding)
     width = min(count * decoding.num_answers, capacity.full_width(jax.default_backend()))

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from jaxsep.models import lanes
-from jaxsep.models.attention import KeyValue
+from jaxsep.models.attention import PrefixCache
 from jaxsep.models.decoder import Decoder, Sites
 from jaxsep.sampling import engine
 from jaxsep.sampling.capacity import round_up
@@ -84,7 +84,7 @@ def score(
 @functools.cache
 def _program(mesh: Mesh, sites: Sites) -> Any:
     def score_pack(
-        model: Decoder, pack: Pack, marks: _Marks, prefix: list[KeyValue]
+        model: Decoder, pack: Pack, marks: _Marks, prefix: list[PrefixCache]
     ) -> tuple[Float[Array, " K"], Float[Array, " K"], Float[Array, "Q 2 taps layers D"]]:
         def pick(x: Float[Array, "B T D"]) -> Float[Array, "Q 2 D"]:
             return jax.lax.collapse(x, 0, 2)[marks.positions]

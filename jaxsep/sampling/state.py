@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsep.errors import InputError
-from jaxsep.models.attention import KeyValue
+from jaxsep.models.attention import KeyValue, PrefixCache
 from jaxsep.models.decoder import Sites
 from jaxsep.sampling.choice import Candidates, Choice
 from jaxsep.sampling.stopping import StopTable
@@ -173,7 +173,7 @@ class Questions(NamedTuple):
 class State(NamedTuple):
     questions: Questions
     prefix_length: Int[Array, ""]
-    prefix: list[KeyValue]  # for each layer
+    prefix: list[PrefixCache]  # for each layer
     pool: list[KeyValue]
 
 
