@@ -22,6 +22,7 @@ from jaxsep.dialogue.memory import Statement, retrieve
 from jaxsep.dialogue.scoring import Scorer
 from jaxsep.kernels.consistency import turn_scores
 from jaxsep.report.table import select
+from jaxsep.sampling.capacity import SHORTEST_PACK
 from jaxsep.sampling.packing import Packer
 from tests import references, tiny
 from tests.commands import refusal, succeed
@@ -127,7 +128,7 @@ def test_the_cache_carries_over_and_old_turns_leave_the_prompt_but_not_the_memor
     conversation.ask(QUESTIONS[0])
     starts.clear()
     conversation.ask(QUESTIONS[1])
-    assert min(starts) >= len(prompts[0].tokens) - 2
+    assert min(starts) >= len(prompts[0].tokens) - SHORTEST_PACK
     shown = "[user]Context: A passage.\nWhen did it open?</s>[assistant]1889</s>[user]"
     assert shown in tokenizer.decode(prompts[1].tokens)
     for number in range(24):

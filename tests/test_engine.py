@@ -114,9 +114,10 @@ def test_a_long_prefix_is_read_in_rows_and_a_kept_one_only_where_it_is_new(
     starts, pack_of, prefix = [], Packer.prefix, Prefix()
     monkeypatch.setattr(Packer, "prefix", lambda self, at: starts.append(at) or pack_of(self, at))
     for prompt, expected in (
-        (story[:101], [0, 32, 64, 96]),
-        (story[:141], [100, 132]),  # in a larger cache
-        ([*story[:110], 7, 8], [110]),
+        (story[:101], [0, 32, 64]),  # the last 32 are read as the prompt's own
+        (story[:181], [69, 101, 133]),  # in a larger cache
+        ([*story[:110], 7, 8], []),
+        ([*story[:90], *range(7, 47)], [90]),
     ):
         starts.clear()
         ((_, found),) = engine.generate(model, seeded([prompt]), stop, decoding, prefix=prefix)

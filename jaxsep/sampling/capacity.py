@@ -9,6 +9,7 @@ from jaxsep.models.decoder import DecoderConfig
 from jaxsep.sampling.state import Decoding
 
 _NARROWEST = 8  # a plan with fewer rows than this would be too slow to be worth running
+SHORTEST_PACK = 32  # tokens
 _MANY = 48  # prompts, which repay compiling a shape that fits them closely
 
 
@@ -41,7 +42,7 @@ def round_up(count: int, least: int = 1) -> int:
 
 
 def _round_coarsely(tokens: int) -> int:
-    return round_up(tokens, 32)
+    return round_up(tokens, SHORTEST_PACK)
 
 
 def _round_finely(tokens: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsep.models import lanes
 from jaxsep.models.decoder import Decoder, DecoderConfig
-from jaxsep.sampling.capacity import Capacity, Workload
+from jaxsep.sampling.capacity import SHORTEST_PACK, Capacity, Workload
 from jaxsep.sampling.packing import Packer, Prompt, shared_length
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.programs import Programs, Status
@@ -43,7 +43,8 @@ def packers(
 ) -> Iterator[Packer]:
     mesh = lanes.mesh_of(model.embedding[...])
     shape = mesh.shape["data"], mesh.size // mesh.shape["data"]
-    for members, work in workloads(model.config, prompts, decoding, model.dtype.itemsize, shape):
+    itemsize = model.dtype.itemsize
+    for members, work in workloads(model.config, prompts, decoding, itemsize, shape, prefix):
         room = min(prefix.room(work.prefix), model.config.context)
         capacity = Capacity.plan(work._replace(prefix=room), memory)
         yield Packer(prompts, members, work.prefix, decoding.max_new_tokens, capacity)
@@ -55,9 +56,13 @@ def workloads(
     decoding: Decoding,
     itemsize: int,
     mesh_shape: tuple[int, int],
+    prefix: Prefix | None = None,
 ) -> Iterator[tuple[list[int], Workload]]:
     """The indices of the prompts that run together, and what that asks of a lane."""
     shared, (data, model_devices) = _shared_length(prompts), mesh_shape
+    if prefix and len(prompts) == 1:  # its last token takes a pack, so what is new may come along
+        tokens = prompts[0].tokens
+        shared = min(shared, max(prefix.known(tokens), len(tokens) - SHORTEST_PACK))
     classes = collections.defaultdict(list)
     for index, prompt in enumerate(prompts):
         is_long = prompt.final_length(decoding.max_new_tokens) > config.rope.long_after

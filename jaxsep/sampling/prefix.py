@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxsep.models import lanes
 from jaxsep.models.decoder import Decoder
@@ -25,12 +26,16 @@ class Prefix:
         """How many tokens to plan for. Each size is compiled anew, so one that grows has few."""
         return next((n for n in _ROOMS if n >= tokens), tokens) if self._grows else tokens
 
+    def known(self, tokens: Int[np.ndarray, " T"]) -> int:
+        """How many of these it has computed already."""
+        return shared_length(self._tokens, tokens)
+
     def cover(self, model: Decoder, programs: Programs, packer: Packer) -> Any:
         """Each layer's keys and values for the packer's shared tokens, in every lane."""
         first = packer.prompts[packer.pending[0]]
         tokens = first.tokens[: packer.shared]
         is_long = first.final_length(packer.new_tokens) > model.config.rope.long_after
-        known = shared_length(self._tokens, tokens) if is_long == self._is_long else 0
+        known = self.known(tokens) if is_long == self._is_long else 0
         mesh, flat = lanes.mesh_of(model.embedding[...]), lanes.Flat.of(model)
         cache = programs.resize_prefix(None, self._cache) if known else programs.no_prefix(flat)
         for start in range(known, len(tokens), packer.capacity.pack_tokens):
