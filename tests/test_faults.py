@@ -229,6 +229,7 @@ def test_a_whole_detector_is_there_wherever_training_is_killed(finished, tmp_pat
         seen.append(found.entropy_threshold)
         if fault.left >= 0:
             break
+    gc.collect()  # what the kills left, while its warning is still filtered
     assert (seen[0], seen[-1], len(seen) > 4) == (old.entropy_threshold, moment, True)
 
 

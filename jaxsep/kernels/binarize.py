@@ -59,7 +59,7 @@ def _spread_between(ordered: Float[Array, " rows"], count: Array) -> Float[Array
 
 
 def _running_sum(values: Float[Array, " rows"]) -> Float[Array, " rows"]:
-    """As `cumsum`, but mostly a matrix product, which a CPU makes several times as fast."""
+    """As `cumsum`, but mostly a matrix product, which is faster on a CPU."""
     blocks = jnp.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
     within = jnp.dot(blocks, jnp.tri(_BLOCK, dtype=values.dtype).T, precision="highest")
     before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
