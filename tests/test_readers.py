@@ -176,6 +176,8 @@ def test_tables_and_documents_as_people_save_them(tmp_path, content):
         ("Question\nWho?\n\ufeffQuestion\nWhy?", "a.txt", [("Who?", ()), ("Why?", ())]),
         ("question,answer\nWho?,A\nid,question\n7,Why?", "a.csv", [("Who?", ("A",)), ("Why?", ())]),
         ("answer,question\nA,Who?\nquestion\nWhy?", "a.csv", [("Who?", ("A",)), ("Why?", ())]),
+        ("question,,\nWho?,,\nquestion,,\nWhy?,,", "a.csv", [("Who?", ()), ("Why?", ())]),
+        ("question,answer\nQuestion,\nWho?,A", "a.csv", [("Question", ()), ("Who?", ("A",))]),
         ("question,answer\nFrage,question", "a.csv", [("Frage", ("question",))]),
         ("question,answer\nName it,Why?", "a.csv", [("Name it", ("Why?",))]),
         ("question, answer\nName it, Why?", "a.csv", [("Name it", ("Why?",))]),

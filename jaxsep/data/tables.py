@@ -147,8 +147,9 @@ def _later_header(cells: list[str], header: _Header) -> list[str] | None:
     names = [header.key if _names_key(x, header.key) else x.strip('\ufeff"') for x in cells]
     others = {plain_name(x) for x in names if x != header.key and 0 < len(x) <= limits.MAX_TEXT}
     # A text may be the word "question". Beside it in a header are other columns' names.
-    is_header = others & {*_USUAL_NAMES, *map(plain_name, header.names)} or len(cells) == 1
-    return names if is_header else None
+    if others:
+        return names if others & {*_USUAL_NAMES, *map(plain_name, header.names)} else None
+    return names if len(cells) == 1 or header.named == 1 else None
 
 
 def _is_cut(cells: list[str], separator: str, line: str) -> bool:
