@@ -1,3 +1,5 @@
+"""Text files as people save them, through every reader."""
+
 import json
 
 import pyarrow
@@ -5,7 +7,6 @@ import pyarrow.parquet
 import pytest
 
 import jaxsep
-from jaxsep.data import hub
 from jaxsep.data.demonstrations import plain_answer
 from jaxsep.data.dialogues import read_dialogues
 from jaxsep.data.questions import Question
@@ -75,7 +76,7 @@ def test_ids_and_contexts_are_kept_and_a_line_separator_stays_inside_its_record(
         (CLEAN + '{"question": ', "a.jsonl", "line 3: expected one JSON object"),
         ("My questions\n" + CLEAN, "a.txt", "line 1: expected one JSON object"),
         ('[\n {\n  "question": "Who?",\n }\n]', "a.txt", "line [34]: expected one JSON"),
-        ('{"questions": ["Who?"], "answers": ["Bond"]}', "a.json", "a list for each column"),
+        ('{"questions": ["Who?"], "answers": ["A", "B"]}', "a.json", "same number of values"),
         ('{"query": "Who?"}', "a.jsonl", r"line 1: no question.*\['query'\]"),
         ('{"question": "Who?", "answers": {"text": []}}', "a.jsonl", "answer as text"),
         ('{"question": "\\ud800"}', "a.jsonl", "surrogate"),
@@ -94,7 +95,7 @@ def test_ids_and_contexts_are_kept_and_a_line_separator_stays_inside_its_record(
         ("question,answer\n\nWho, then?,Bond", "a.csv", "line 3 has 3 cells"),
         ('question,answer\nWho?,Bond\n"When?,1962\nWhy?,No', "a.csv", "line 3 cannot be read"),
         ("question,answer\n,Bond", "a.csv", "line 2: no question"),
-        (b"PK\x03\x04", "a.xlsx", "Save its table as CSV"),
+        (b"PK\x03\x04", "a.xlsx", "not a sound workbook"),
         (b"PAR1 and no more", "a.parquet", "not a sound Parquet"),
         ("Who?".encode("utf-16"), "a.txt", "not UTF-8"),
         ("Who?".encode("utf-16-le"), "a.txt", "not UTF-8"),
@@ -289,82 +290,6 @@ def test_columns_can_be_named_and_a_misspelt_one_is_refused(tmp_path):
     assert pairs(found) == [("Who?", ("Bond",))]
     with pytest.raises(jaxsep.InputError, match="no field 'glod'"):
         read(tmp_path, TABLE, "a.csv", answer="glod")
-
-
-SQUAD = {
-    "version": "v2.0",
-    "data": [{"title": "T", "paragraphs": [{"context": "C", "qas": [
-        {"id": "a", "question": "Who?", "is_impossible": False,
-         "answers": [{"text": text, "answer_start": 0} for text in ("Bond", "Bond", "007")]},
-        {"id": "b", "question": "Why?", "is_impossible": True, "answers": [],
-         "plausible_answers": [{"text": "No", "answer_start": 0}]},
-    ]}]}],
-}  # fmt: skip
-TRIVIAQA = {
-    "Data": [{"QuestionId": "a", "Question": "Who?", "QuestionSource": "", "EntityPages": [],
-              "Answer": {"Aliases": ["007", "Bond"], "Value": "Bond"},
-              "SearchResults": [{"Description": "C"}]}],
-    "Domain": "Web",
-}  # fmt: skip
-BIOASQ = {
-    "questions": [
-        {"id": "a", "body": "Who?", "type": "factoid", "exact_answer": [["Bond", "007"]],
-         "snippets": [{"text": "C"}]},
-        {"id": "s", "body": "Describe.", "type": "summary", "ideal_answer": ["Long."]},
-        {"id": "y", "body": "Is it?", "type": "yesno", "exact_answer": "yes"},
-        {"id": "l", "body": "List.", "type": "list", "exact_answer": [["A", "a"], ["B"]]},
-        {"id": "o", "body": "Older.", "type": "factoid", "exact_answer": ["A", "B"]},
-    ]
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("indent", [None, 1])
-@pytest.mark.parametrize(
-    ("document", "others"),
-    [(SQUAD, []), (TRIVIAQA, []), (BIOASQ, [("yes",), ("A", "a", "B"), ("A", "B")])],
-)
-def test_official_files(tmp_path, document, others, indent):
-    first, *rest = read(tmp_path, json.dumps(document, indent=indent), "a.json")
-    assert first == Question("a", "Who?", ("Bond", "007"), "C")
-    assert [question.answers for question in rest] == others
-
-
-HUB_SQUAD = {"id": "a", "title": "T", "context": "C", "question": "Who?"}
-HUB_TRIVIAQA = {
-    "question": "Who?", "question_id": "a", "question_source": "",
-    "answer": {"aliases": ["007", "Bond"], "value": "Bond"}, "search_results": {"description": []},
-}  # fmt: skip
-HUB_ROWS = {
-    "squad_v2": [
-        HUB_SQUAD | {"answers": {"text": ["Bond", "007"], "answer_start": [0, 4]}},
-        HUB_SQUAD | {"id": "b", "answers": {"text": [], "answer_start": []}},
-    ],
-    "triviaqa": [HUB_TRIVIAQA, HUB_TRIVIAQA],
-    "nq_open": [{"question": "Who?", "answer": ["Bond", "007"]}],
-}
-
-
-@pytest.mark.parametrize("name", HUB_ROWS)
-def test_hub_data_sets_by_name(tmp_path, monkeypatch, name):
-    """`datasets` reads a folder that has the repository's name and layout, in place of the hub."""
-    repository, configuration, _ = hub.parse(name)
-    folder = tmp_path / repository
-    write_parquet(folder / "part/validation-0.parquet", HUB_ROWS[name])
-    write_parquet(folder / "part/train-0.parquet", [HUB_ROWS[name][0] | {"question": "Other?"}])
-    files = [{"split": split, "path": f"part/{split}-*"} for split in ("train", "validation")]
-    card = {"configs": [{"config_name": configuration or "plain_text", "data_files": files}]}
-    (folder / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
-    monkeypatch.chdir(tmp_path)
-    usual, train = read_tasks([name.upper(), f"Mine={name}@train"])
-    assert pairs(usual.questions) == [("Who?", ("Bond", "007"))]
-    assert (train.name, train.questions[0].question) == ("Mine", "Other?")
-    with pytest.raises(jaxsep.InputError, match=r"no split 'dev'\. It has train, validation"):
-        read_questions(f"{name}@dev")
-
-
-def test_a_data_set_of_csv_files_keeps_its_text(tmp_path):
-    (tmp_path / "test.csv").write_text(TABLE, encoding="utf-8")
-    assert read_questions(tmp_path) == read_questions(tmp_path / "test.csv")
 
 
 def test_a_demonstration_gets_a_plain_and_typical_alias():

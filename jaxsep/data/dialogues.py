@@ -1,14 +1,17 @@
-"""Reading dialogues: as turns, as OpenAI-style messages, as QuAC, or a turn a row."""
+"""Reading dialogues: as turns, as OpenAI or ShareGPT messages, as QuAC or CoQA, or a turn a row."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from jaxsep.data.files import label
 from jaxsep.data.limits import check_text
 from jaxsep.data.literals import Cell
+from jaxsep.data.passages import joined_passages
 from jaxsep.data.readers import read_records
 from jaxsep.data.records import Record, plain_name
 from jaxsep.data.saved_samples import SavedSamples
@@ -22,7 +25,14 @@ _GROUPS = [
     for name in ("dialogue", "dialog", "conversation", "session", "chat", "thread")
     for suffix in ("", "_id", "id")
 ]
-_CONTENTS = ("content", "text", "parts", "refusal")
+_CONTENTS = ("content", "text", "parts", "refusal", "value")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "ai"), "assistant"),
+    **dict.fromkeys(("tool", "function", "function_call", "observation"), "tool"),
+}
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,24 +72,29 @@ class Dialogue:
 
 
 def read_dialogues(source: str | Path) -> list[Dialogue]:
-    if not (
-        dialogues := dialogues_of(
-            list(read_records(source, "question", "role", "messages", "turns"))
-        )
-    ):
-        raise InputError(f"{source} has no dialogues.")
+    records = list(read_records(source, "question", "role", "messages", "turns", "conversations"))
+    if not (dialogues := dialogues_of(records)):
+        raise InputError(f"{label(source)} has no dialogues.")
     return dialogues
 
 
 def dialogues_of(records: list[Record]) -> list[Dialogue]:
     """A dialogue without an id gets its number."""
     dialogues: dict[str, Dialogue] = {}
+    skipped: list[str] = []  # where each such message is
     for number, record in enumerate(_whole_dialogues(records), 1):
         name = record.text("id", "dialogue", "dialogue_id") or str(number)
         if name in dialogues:
             raise record.error(f"the id {name!r} is used twice.")
-        context, turns = _from_messages(record) if record.has("messages") else _from_turns(record)
+        field = _messages_field(record)
+        context, turns = _from_messages(record, field, skipped) if field else _from_turns(record)
         dialogues[name] = Dialogue(name, turns, context or None)
+    if skipped:
+        _log.warning(
+            "%s is skipped, as is every tool call, tool result and later system message (%d).",
+            skipped[0],
+            len(skipped),
+        )
     return list(dialogues.values())
 
 
@@ -88,18 +103,42 @@ def _check_turns(record: Record, count: int) -> None:
         raise record.error(f"expected 1 to {MAX_TURNS} turns; got {count}.")
 
 
+def _messages_field(record: Record) -> str | None:
+    """The field that lists the messages. `conversation` may instead hold an id."""
+    if record.has("messages"):
+        return "messages"
+    names = () if record.has("turns") else ("conversations", "conversation")
+    return next((x for x in names if any(isinstance(y, Mapping) for y in record.items(x))), None)
+
+
+def _is_coqa(record: Record) -> bool:
+    return record.has("story") and record.has("questions")
+
+
+def _context(record: Record) -> str:
+    return record.as_text(joined_passages(record.get("context")), "context")
+
+
 def _whole_dialogues(records: list[Record]) -> Iterator[Record]:
-    if records and not any(map(records[0].has, ("turns", "messages", "paragraphs"))):
-        is_messages = records[0].has("role") and not records[0].has("question")
+    if not records:
+        return
+    first = records[0]
+    if not (
+        _messages_field(first) or _is_coqa(first) or first.has("turns") or first.has("paragraphs")
+    ):
+        is_messages = (first.has("role") or first.has("from")) and not first.has("question")
         for name, rows in _grouped(records).items():
-            contexts = {row.text("context") for row in rows[1:]} - {"", rows[0].text("context")}
+            contexts = set(map(_context, rows[1:])) - {"", _context(rows[0])}
             if contexts:
                 raise rows[0].error("a dialogue has one context, which its first row gives.")
             fields = {"id": name, "context": rows[0].get("context")}
             yield Record(rows[0].where, fields | {"messages" if is_messages else "turns": rows})
     else:
         for record in records:
-            yield from _from_quac(record) if record.has("paragraphs") else [record]
+            if record.has("paragraphs"):
+                yield from _from_quac(record)
+            else:
+                yield _from_coqa(record) if _is_coqa(record) else record
 
 
 def _grouped(records: list[Record]) -> dict[str, list[Record]]:
@@ -121,7 +160,7 @@ def _grouped(records: list[Record]) -> dict[str, list[Record]]:
             rows.sort(key=_turn_number)
             seen: dict[tuple[int, str], Record] = {}
             for row in rows:
-                if seen.setdefault((_turn_number(row), row.text("role")), row) is not row:
+                if seen.setdefault((_turn_number(row), row.text("role", "from")), row) is not row:
                     hint = "" if column else " A column 'dialogue' tells dialogues apart."
                     raise row.error(f"a turn's number repeats.{hint}")
     return grouped
@@ -147,12 +186,22 @@ def _from_quac(article: Record) -> Iterator[Record]:
         yield Record(section.where, {"id": section.get("id"), "context": context, "turns": turns})
 
 
+def _from_coqa(story: Record) -> Record:
+    asked = story.items("questions.input_text") or story.items("questions")
+    said = story.items("answers.input_text") or story.items("answers") or [None] * len(asked)
+    if len(asked) != len(said):
+        raise story.error(f"expected an answer to each of {len(asked)} questions; got {len(said)}.")
+    turns = [{"question": x, "answer": y} for x, y in zip(asked, said, strict=True)]
+    fields = {"id": story.get("id"), "context": story.get("story"), "turns": turns}
+    return Record(story.where, fields)
+
+
 def _from_turns(record: Record) -> tuple[str, list[Turn]]:
     if not record.has("turns"):
         raise record.error(f"no turns or messages. Its fields are {list(record.fields)[:10]}.")
     _check_turns(record, len(record.items("turns")))  # before any is read
-    rows, context = list(_parts(record, "turns", "turn")), record.text("context")
-    if own := next((row for row in rows if row.text("context") not in ("", context)), None):
+    rows, context = list(_parts(record, "turns", "turn")), _context(record)
+    if own := next((row for row in rows if _context(row) not in ("", context)), None):
         raise own.error("a context belongs to the whole dialogue, not to a turn.")
     return context, list(map(read_turn, rows))
 
@@ -181,17 +230,16 @@ def read_turn(row: Record) -> Turn:
     return Turn(question, answer, samples, log_likelihoods, marks)
 
 
-def _from_messages(record: Record) -> tuple[str, list[Turn]]:
+def _from_messages(record: Record, field: str, skipped: list[str]) -> tuple[str, list[Turn]]:
     """Messages in a row from one side are joined. What precedes the first question is context."""
-    context = [record.text("context")]
+    context = [_context(record), record.text("system") if field == "conversations" else ""]
     turns: list[tuple[list[str], list[str]]] = []  # what was asked, and what was said
-    for message in _parts(record, "messages", "message"):
-        role = message.text("role").lower()
-        if role not in ("system", "developer", "user", "assistant", "tool", "function"):
-            raise message.error(f"expected the role system, user, assistant or tool; got {role!r}.")
-        if role in ("tool", "function") or (text := _message_text(message)) is None:
-            continue
-        if role == "user":
+    for message in _parts(record, field, "message"):
+        if not (role := _ROLES.get(name := message.text("role", "from").lower())):
+            raise message.error(f"expected the role system, user, assistant or tool; got {name!r}.")
+        if role == "tool" or (role == "system" and turns) or (text := _text(message)) is None:
+            skipped.append(message.where)
+        elif role == "user":
             if not turns or turns[-1][1]:
                 turns.append(([], []))
             if len(turns) > MAX_TURNS:
@@ -199,7 +247,7 @@ def _from_messages(record: Record) -> tuple[str, list[Turn]]:
             turns[-1][0].append(text)
         elif not turns:
             context.append(text)
-        elif role == "assistant":
+        else:
             turns[-1][1].append(text)
     _check_turns(record, len(turns))
 
@@ -214,8 +262,8 @@ def _from_messages(record: Record) -> tuple[str, list[Turn]]:
     return joined(filter(None, context), "context"), found
 
 
-def _message_text(message: Record) -> str | None:
-    """None for one that only calls a tool, or returns what a tool gave."""
+def _text(message: Record) -> str | None:
+    """A message's text, or None for one that only calls a tool, or returns what a tool gave."""
     if not any(map(message.has, (*_CONTENTS, "tool_calls", "function_call"))):
         raise message.error(f"no content. Its fields are {list(message.fields)[:10]}.")
     content = next((x for x in map(message.exactly, _CONTENTS) if x is not None), None)

@@ -1,105 +1,96 @@
-"""Records from a file, whose format is recognised from its name and contents."""
+"""Records from a file or from standard input. The extension names the format."""
 
-import json
+import gzip
+import io
 import re
-from collections.abc import Iterator
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, cast
 
-from jaxsep.data import tables
-from jaxsep.data.literals import parse_json
-from jaxsep.data.records import Record, is_empty, plain_name
+from jaxsep.data.delimited import read_delimited
+from jaxsep.data.json_files import read_json
+from jaxsep.data.parquet import read_parquet
+from jaxsep.data.records import Record, is_empty
 from jaxsep.data.text import decoded
+from jaxsep.data.workbooks import read_workbook
 from jaxsep.errors import InputError
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*_JSON_SUFFIXES, *tables.SUFFIXES, ".txt", ".parquet", ".xlsx", ".xls")
-_STARTS_AS_JSON = re.compile(r'\s*[\[{][\s\[{]*"[^"\n]*"\s*[:,\]]')
-_WRAPPERS = {"data", "questions", "dialogues", "rows", "records", "items", "examples"}
+STDIN = "-"
+_JSON, _TABLES, _PLAIN = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv"), (".txt", "")
+_BINARY = (".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (*_JSON, *_TABLES, ".txt", *_BINARY, ".gz")
+_SIGNATURES = {  # how a format's files start, for input whose name does not tell
+    ".parquet": rb"PAR1",
+    ".xlsx": rb"PK\x03\x04",
+    ".gz": rb"\x1f\x8b",
+    ".pdf": rb"%PDF-",
+    ".rtf": rb"\{\\rtf",
+    ".xml": rb"<\?xml",
+    ".html": rb"(?i)\s*<(!doctype |html)",
+}
+# Any line that opens an object counts, so that records under a title never become questions.
+_IS_JSON = re.compile(r'\A\s*[\[{][\s\[{]*"[^"\n]*"\s*[:,\]]|^[ \t]*\{"', re.MULTILINE)
 
 
-def read_file(path: Path, *keys: str) -> Iterator[Record]:
-    """Every record has one of the fields `keys`. It marks a header; the first names a bare line."""
+def read_file(source: str | Path, *keys: str, suffix: str | None = None) -> Iterator[Record]:
+    """Yields the records of a file, without the empty ones.
+
+    Args:
+        source: A path, or "-" for standard input.
+        keys: Fields, one of which every record has. They mark a table's header, and the first
+            is the field that a bare line of text fills.
+        suffix: The format, if the file's name does not give it.
+    """
+    name, is_stdin = label(source), source == STDIN
     try:
-        with path.open("rb") as file:
-            start = file.peek(4)[:4]
-            if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-                raise InputError(f"{path} is a workbook or an archive. Save its table as CSV.")
-            text = "" if start == b"PAR1" else decoded(path, file)
+        with open(sys.stdin.fileno() if is_stdin else source, "rb", closefd=not is_stdin) as file:
+            for record in _records(name, file, suffix or _suffix(name), keys):
+                if not all(map(is_empty, record.fields.values())):
+                    yield record
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is not a sound gzip file: {error}.") from error
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    # Any such line makes it JSON, so that records under a title are never taken for questions.
-    is_json = _STARTS_AS_JSON.match(text) or re.search(r'^[ \t]*\{"', text, re.MULTILINE)
-    suffix = path.suffix.lower()
-    if start == b"PAR1" or suffix == ".parquet":
-        records = _parquet(path)
-    elif suffix in _JSON_SUFFIXES or (is_json and suffix not in tables.SUFFIXES):
-        records = _json(path, text, keys[0])
-    else:
-        records = tables.read_text(path, text, keys)
-    return (record for record in records if not all(map(is_empty, record.fields.values())))
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
 
 
-def _parquet(path: Path) -> Iterator[Record]:
-    import pyarrow.parquet  # slow to import
-
-    try:
-        batches = pyarrow.parquet.ParquetFile(path).iter_batches(1024)
-        for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-            yield Record(f"{path}, row {number}", row)
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{path} is not a sound Parquet file: {error}") from error
+def label(source: str | Path) -> str:
+    """What messages call a source."""
+    return "stdin" if source == STDIN else str(source)
 
 
-def _json(path: Path, text: str, key: str) -> Iterator[Record]:
-    # Files that were joined each bring their byte-order mark.
-    every_line = (line.removeprefix("\ufeff") for line in text.split("\n"))
-    lines = [(n, line) for n, line in enumerate(every_line, 1) if line.strip()]
-    if len(lines) != 1 and (not lines or _json_object(lines[0][1])):
-        return _json_lines(path, lines)
-    try:
-        return _json_document(path, parse_json(text), key, lines[0][0])
-    except json.JSONDecodeError as error:
-        if any(n == error.lineno and _json_object(line) for n, line in lines[1:2]):
-            return _json_lines(path, lines)  # that line is sound, so the first was cut short
+def without_gz(name: str) -> str:
+    return re.sub(r"(?i)\.gz$", "", name)
+
+
+def _suffix(name: str) -> str:
+    """The extension, in lower case. The end of "quiz.2024" or of "Dr. No" is none."""
+    return suffix if re.fullmatch(r"\.[a-z]\w*", suffix := Path(name).suffix.lower()) else ""
+
+
+def _records(
+    name: str, file: io.BufferedReader, suffix: str, keys: Sequence[str]
+) -> Iterator[Record]:
+    if (start := file.peek(64)).startswith(b"version https://git-lfs."):
+        raise InputError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    if suffix in _PLAIN:
+        suffix = next((x for x, mark in _SIGNATURES.items() if re.match(mark, start)), suffix)
+    stream: BinaryIO = file
+    if suffix == ".gz":
+        stream, suffix = cast(BinaryIO, gzip.open(file)), _suffix(without_gz(name))  # noqa: SIM115
+    if suffix in _BINARY:
+        if stream is not file or not file.seekable():
+            raise InputError(f"{name}: {suffix} is not read packed or piped. Give the file itself.")
+        if suffix == ".parquet":
+            return read_parquet(name, file)
+        return read_workbook(name, file, keys, has_merged_cells=suffix != ".ods")
+    if suffix not in (*_JSON, *_TABLES, *_PLAIN):
         raise InputError(
-            f"{path}, line {error.lineno}: expected one JSON object a line, or one JSON document "
-            f"({error.msg})."
-        ) from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path} has too deep a nesting or too long a number.") from error
-
-
-def _json_object(line: str) -> list[dict[str, Any]]:
-    """The object on the line, or nothing."""
-    try:
-        return [found] if isinstance(found := parse_json(line), dict) else []
-    except (ValueError, RecursionError):
-        return []
-
-
-def _json_lines(path: Path, lines: list[tuple[int, str]]) -> Iterator[Record]:
-    for number, line in lines:
-        if not (found := _json_object(line)):
-            raise InputError(f"{path}, line {number}: expected one JSON object a line.")
-        yield Record(f"{path}, line {number}", found[0])
-
-
-def _json_document(path: Path, document: Any, key: str, line: int) -> Iterator[Record]:
-    if isinstance(document, dict):
-        whole = Record(f"{path}, line {line}", document)
-        wrapped = [
-            value
-            for name, value in document.items()
-            if plain_name(name) in _WRAPPERS and isinstance(value, list)
-        ]
-        if whole.has(key) or whole.has("turns") or len(wrapped) != 1:
-            yield whole
-            return
-        if whole.get("answers", "answer"):
-            raise whole.error("expected a list of records; got a list for each column.")
-        (document,) = wrapped
-    if not isinstance(document, list):
-        raise InputError(f"{path}: expected a list of JSON objects.")
-    for number, item in enumerate(document, 1):
-        yield Record(f"{path}, record {number}", item if isinstance(item, dict) else {key: item})
+            f"{name}: {suffix} files are not read. Save it as .jsonl, .json, .csv, .tsv, .xlsx, "
+            ".parquet, or .txt with a question a line. If it is one of those, rename it."
+        )
+    text = decoded(name, stream, may_be_one_line=suffix == ".json")
+    if suffix in _JSON or (suffix in _PLAIN and _IS_JSON.search(text)):
+        return read_json(name, text, keys)
+    return read_delimited(name, text, keys, is_table=suffix in _TABLES)

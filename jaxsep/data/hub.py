@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
+from jaxsep.data.class_labels import with_label_names
 from jaxsep.data.files import read_file
 from jaxsep.data.questions import one_line
 from jaxsep.data.records import Record
@@ -54,6 +54,10 @@ def read_hub(source: str, *keys: str) -> Iterator[Record]:
         ) from error
     if split not in splits:
         raise InputError(f"{repository} has no split {split!r}. It has {', '.join(splits)}.")
-    if is_csv:
-        return (record for path in paths for record in read_file(Path(path), *keys))
-    return (Record(f"{source}, row {n}", row) for n, row in enumerate(splits[split], 1))
+    if is_csv:  # a download has no extension
+        records = (record for path in paths for record in read_file(path, *keys, suffix=".csv"))
+    else:
+        records = (Record(f"{source}, row {n}", row) for n, row in enumerate(splits[split], 1))
+    features = builder.info.features if is_csv else splits[split].features
+    described = features and features.to_dict()
+    return (Record(where, with_label_names(fields, described)) for where, fields in records)

@@ -3,13 +3,16 @@
 NQ-open needs nothing here: its fields are the default ones.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from jaxsep.data.literals import unpacked
 from jaxsep.data.records import Record
 
-Schema = Callable[[Record], Iterator[Record]]  # gives id, question, answers and context
+# Gives id, question, answers and context, and counts what it skips.
+Schema = Callable[[Record, Counter[str]], Iterator[Record]]
+_SNIPPETS = 10
 
 
 def schema_of(record: Record) -> Schema | None:
@@ -35,19 +38,20 @@ def _standard(record: Record, name: Any, question: Any, answers: Any, context: A
     return Record(record.where, fields)
 
 
-def _squad_article(article: Record) -> Iterator[Record]:
+def _squad_article(article: Record, skipped: Counter[str]) -> Iterator[Record]:
     for paragraph in article.children("paragraphs", "paragraph"):
         for row in paragraph.children("qas", "question"):
-            yield from _squad_row(Record(row.where, {**paragraph.fields, **row.fields}))
+            yield from _squad_row(Record(row.where, {**paragraph.fields, **row.fields}), skipped)
 
 
-def _squad_row(row: Record) -> Iterator[Record]:
-    # SQuAD 2.0 gives its unanswerable questions no answers.
+def _squad_row(row: Record, skipped: Counter[str]) -> Iterator[Record]:
     if answers := row.items("answers.text"):
         yield _standard(row, row.get("id"), row.get("question"), answers, row.get("context"))
+    else:
+        skipped["unanswerable questions"] += 1
 
 
-def _triviaqa(row: Record) -> Iterator[Record]:
+def _triviaqa(row: Record, skipped: Counter[str]) -> Iterator[Record]:
     answers = [*row.items("answer.value"), *row.items("answer.aliases")]
     snippets = row.items("SearchResults.Description") or row.items("search_results.description")
     yield _standard(
@@ -55,18 +59,22 @@ def _triviaqa(row: Record) -> Iterator[Record]:
         row.get("QuestionId", "question_id"),
         row.get("question"),
         [answer for answer in answers if answer != "<unk>"],  # the test split's placeholder
-        _joined(row, snippets),
+        _joined(row, snippets, skipped),
     )
 
 
-def _bioasq(row: Record) -> Iterator[Record]:
+def _bioasq(row: Record, skipped: Counter[str]) -> Iterator[Record]:
     if row.get("type") != "summary":
         groups = [x if isinstance(x, list) else [x] for x in row.items("exact_answer")]
         answers = [synonym for group in groups for synonym in group]
-        context = _joined(row, row.items("snippets.text"))
+        context = _joined(row, row.items("snippets.text"), skipped)
         yield _standard(row, row.get("id"), row.get("body"), answers, context)
+    else:
+        skipped["summary questions"] += 1
 
 
-def _joined(row: Record, snippets: list[Any]) -> str:
+def _joined(row: Record, snippets: list[Any], skipped: Counter[str]) -> str:
     """The first few: all of a question's snippets can outgrow a model's context."""
-    return " ".join(row.as_text(snippet, "snippet") for snippet in snippets[:10])
+    if (extra := len(snippets) - _SNIPPETS) > 0:
+        skipped[f"snippets after a question's first {_SNIPPETS}"] += extra
+    return " ".join(row.as_text(snippet, "snippet") for snippet in snippets[:_SNIPPETS])
