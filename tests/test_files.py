@@ -27,7 +27,7 @@ ROWS = [{"question": x, "answer": y} for x, y in zip(ASKED, ANSWERS, strict=True
         {"columns": ["question", "answer"], "index": [0, 1], "data": [[*x.values()] for x in ROWS]},
         {"schema": {"fields": []}, "data": ROWS},
         {"question": ASKED, "answer": ANSWERS},
-        {"Questions": ASKED, "Answers": ANSWERS},
+        {"Questions": ASKED, "reference": ANSWERS, "title": "Quiz", "tags": ["easy"]},
     ],
     ids=["columns", "index", "split", "table", "list", "plural"],
 )

@@ -139,13 +139,14 @@ def test_dialogues_over_a_limit(tmp_path, row, message):
         "question,sample 1\nWho?,['" + "\\'" * 50_000,
         "question,sample 1\nWho?,a" + "\u0301\u0316" * 100_000,
         "question,sample 1" + "," * 60_000 + "\nWho?,a\n" * 4000,
+        "a, " * 200_000 + "\nquestion,sample 1\nWho?,a",
     ],
-    ids=["escaped quotes", "accents", "unnamed columns"],
+    ids=["escaped quotes", "accents", "unnamed columns", "commas in a title"],
 )
 def test_time_is_not_quadratic(tmp_path, table):
     """Each takes a fraction of a second, and would take over ten if it were."""
     start = time.process_time()
-    for record in read_records(write(tmp_path / "a.csv", table), "question"):
+    for record in read_records(write(tmp_path / "a.txt", table), "question"):
         assert record.items("sample 1")
         read_saved(record)
     assert time.process_time() - start < 5

@@ -259,7 +259,8 @@ def test_tables_of_messages_turns_and_numbered_samples(tmp_path):
     with pytest.raises(jaxsep.InputError, match="line 4: a turn's number repeats"):
         read_dialogues(path)
     path.write_text('question,sample 10,sample 2,log likelihoods\nWho?,B,A,"[-1, -2]"')
-    assert read_saved(next(read_records(path, "question")))[1][:2] == (["A", "B"], [-1, -2])
+    _, saved = read_saved(next(read_records(path, "question")))
+    assert (saved.texts, saved.log_likelihoods) == (["A", "B"], [-1, -2])
 
 
 @pytest.mark.parametrize(

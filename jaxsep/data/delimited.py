@@ -13,7 +13,7 @@ from jaxsep.errors import InputError
 _SEPARATORS = ",;\t|"
 _TITLE_LINES_OF_A_LIST = 3
 # A tab inside a line, or a separator after a question, is where a second cell starts.
-_SECOND_CELL = re.compile(r'\S *\t\s*\S|(\?|^"[^"]*\?") *[,;|] *[^\s,;|](?![^?]*\?\W*$)')
+_SECOND_CELL = re.compile(r'\S *\t\s*\S|(\?|^"[^"]*\?") *[,;|] *[^\s,;|](?![^?]*\?\W{0,3}$)')
 # In prose a space follows a separator, except in a number such as 1,000 and inside brackets.
 _TIGHT_SEPARATOR = re.compile(r'[,;|](?!"?\s|"?$|\d{3}\b|[^()\[\]{}]{0,80}[)\]}])| \| ')
 _LABELLED = re.compile(r"(?i)(- *)?(a|answers?) *:|- *question *:")
@@ -48,7 +48,7 @@ def _header(lines: _Lines, keys: Sequence[str], is_table: bool) -> tuple[Header 
     top = [line for line in lines[: TITLE_ROWS + 1] if len(line[1]) <= limits.MAX_TEXT]
     if not is_table:  # plain text has its header before any question, and a sentence is none
         top = list(itertools.takewhile(lambda line: not line[1].endswith("?"), top))
-        top = [line for line in top if not re.match(r"[^,;\t|]*\w \w+, |.*, .*[.!]$", line[1])]
+        top = [line for line in top if not _is_sentence(line[1])]
     found = [
         (header, separator)
         for separator in _SEPARATORS
@@ -56,6 +56,13 @@ def _header(lines: _Lines, keys: Sequence[str], is_table: bool) -> tuple[Header 
         and (is_table or len(header.names) > 1 or header.titles <= _TITLE_LINES_OF_A_LIST)
     ]
     return max(found, key=lambda x: (x[0].width, -x[0].number), default=(None, ""))
+
+
+def _is_sentence(line: str) -> bool:
+    """Whether a line's commas are those of prose, as in "Name the word, question, in French"."""
+    first, comma, rest = line.partition(", ")
+    has_column = re.search(r"(?i)(^|, )answers?(,|$)", rest)
+    return bool(comma) and not has_column and (" " in first or line.endswith((".", "!")))
 
 
 def _check_one_column(

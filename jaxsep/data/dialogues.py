@@ -225,7 +225,8 @@ def read_turn(row: Record) -> Turn:
         None if given is None or (isinstance(given, Cell) and not given) else row.text("answer")
     )
     has_samples = row.exactly("samples") not in (None, "") or bool(row.numbered("sample"))
-    samples, log_likelihoods, _ = SavedSamples.of(row) if has_samples else (None, None, None)
+    saved = SavedSamples.of(row) if has_samples else None
+    samples, log_likelihoods = (saved.texts, saved.log_likelihoods) if saved else (None, None)
     marks = {plain_name(name): x for name, x in row.fields.items() if plain_name(name) in MARKS}
     return Turn(question, answer, samples, log_likelihoods, marks)
 

@@ -67,6 +67,11 @@ def questions_of(
     if skipped:
         counts = " and ".join(f"{what} ({count:,})" for what, count in skipped.items())
         _log.warning("%s: skipped %s.", source or "Questions", counts)
+    bare = [row.where for row in rows if not row.fields.get("has_options")]
+    if 0 < len(bare) < len(rows):
+        _log.warning(
+            "%s has no options, though other rows do. Rows without them: %d.", bare[0], len(bare)
+        )
     _warn_of_unread(list(unread), questions, source)
     return questions
 
@@ -116,7 +121,7 @@ def _standard(record: Record, columns: Columns) -> tuple[Record, list[str]]:
     unread = [x for x, v in record.fields.items() if plain_name(x) not in read and not is_empty(v)]
     passages = joined_passages(record.get(context))
     fields = {"id": record.get(name), "question": question, "answers": answers, "context": passages}
-    return Record(record.where, fields), unread
+    return Record(record.where, fields | {"has_options": bool(options)}), unread
 
 
 def _are_options(options: Options, record: Record, columns: Columns) -> bool:
@@ -143,6 +148,7 @@ def _answers(
     names = [x for x in others if _ANSWER_NAMES.fullmatch(plain_name(x))]
     if options:
         names += [x for x in others if KEY_NAMES.fullmatch(plain_name(x))]
+        names.sort(key=lambda x: plain_name(x) in ("label", "key"))  # these have other uses too
         return next(filter(None, map(record.items, names)), []), names
     if record.has("answers") and record.has("samples"):  # an export, where `answer` is the model's
         return record.items("answers"), names

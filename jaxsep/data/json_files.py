@@ -65,9 +65,13 @@ def _rows(whole: Record, keys: Sequence[str]) -> list[Any] | None:
         match fields:
             case {"columns": [str(), *_] as names, "data": [list(), *_] as rows}:
                 return [dict(zip(names, row, strict=True)) for row in rows]
-        is_texts = isinstance(asked, list) and any(isinstance(x, str) for x in asked)
-        if is_texts and whole.get("answers", "answer") and not whole.has("story"):
-            lists = {name: x for name, x in fields.items() if isinstance(x, list)}
+        is_texts = isinstance(asked, list) and all(isinstance(x, str | None) for x in asked)
+        if asked and is_texts and not whole.has("story"):  # CoQA's lists are one dialogue's turns
+            lists = {
+                name: x if isinstance(x, list) else [x]
+                for name, x in fields.items()
+                if names_key(name, "answer") or (isinstance(x, list) and len(x) == len(asked))
+            }
             return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     except (ValueError, TypeError) as error:
         raise whole.error("expected the same number of values in each column.") from error

@@ -48,7 +48,10 @@ class Key(NamedTuple):
 
     @property
     def number(self) -> int | None:
-        return int(found[1]) if (found := re.fullmatch(r"(\d{1,9})(\.0)?", self.text)) else None
+        try:
+            return int(number) if (number := float(self.text)).is_integer() else None
+        except ValueError:
+            return None
 
     def readings(self) -> dict[str, int]:
         """The option that it names, for each way in which it can be read."""
@@ -146,7 +149,7 @@ def _listed(record: Record, value: Any) -> list[tuple[Any, Any]]:
         case Mapping() if all(re.fullmatch(r"[A-Za-z]|\d\d?", str(label)) for label in value):
             return sorted(value.items(), key=lambda item: str(item[0]).lower().zfill(2))
         case str():
-            parts = re.split(r"\s*\n\s*|[,;]? (?=\(?[A-Za-z] ?[.):] )", value.strip())
+            parts = re.split(r"\n\s*|[,;]? (?=\(?[A-Za-z] ?[.):] )", value.strip())
             if "\n" in value or _are_lettered(parts):
                 return _listed(record, parts if _are_lettered(parts) else value.splitlines())
             raise record.error(f'expected the options as a list, ["a", "b"]; got {value!r:.60}.')
