@@ -67,7 +67,7 @@ def _inputs(task: TaskBench, states: str, tokens: str, target: str) -> list[np.n
     return [
         np.column_stack(read or [np.zeros(count)]),
         np.log1p(np.array([[x[name] for name in tokens.split()] for x in summaries])),
-        task.entropies if target == "entropy" else signals.doubts,
+        task.entropies if target == "entropy" else signals.disagreements,
     ]
 
 

@@ -13,6 +13,7 @@ from experiments import short_form
 from experiments.studies import agreement
 from jaxsep.cli import label, report, run, train
 from jaxsep.cli.main import launch
+from jaxsep.runs.manifest import PAPERS_RULES
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -21,7 +22,7 @@ def define_flags(values: flags.FlagValues) -> None:
     about = "How many questions to check the judge on."
     flags.DEFINE_integer("checked", 30, about, 2, flag_values=values)
     paper = {"data": short_form.DATA, "limit": 1000, "long_form": True, "p_true": True}
-    for name, default in paper.items():
+    for name, default in (paper | PAPERS_RULES).items():
         values.set_default(name, default)
 
 

@@ -11,6 +11,7 @@ from absl import flags
 
 from jaxsep.cli import label, report, run, train
 from jaxsep.cli.main import launch
+from jaxsep.runs.manifest import PAPERS_RULES
 
 DATA = "TriviaQA=triviaqa,SQuAD=squad_v2,NQ-open=nq_open"
 
@@ -20,7 +21,7 @@ def define_flags(values: flags.FlagValues) -> None:
     about = "How many questions to label again with their contexts."
     flags.DEFINE_integer("context_limit", 300, about, 1, flag_values=values)
     paper = {"data": DATA, "limit": 2000, "own_demonstrations": True, "p_true": True}
-    for name, default in (paper | {"taps": "hidden,residual,mlp"}).items():
+    for name, default in (paper | PAPERS_RULES | {"taps": "hidden,residual,mlp"}).items():
         values.set_default(name, default)
 
 

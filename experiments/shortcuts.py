@@ -17,7 +17,8 @@ import jaxsep
 from jaxsep.data.questions import one_line
 from jaxsep.runs.folder import Row
 from jaxsep.semantics.clustering import cluster, entropy_of_clusters
-from jaxsep.semantics.entailment import Judge, Pair
+from jaxsep.semantics.entailment import Judge, Pair, Verdict
+from jaxsep.semantics.equivalence import RULES, Rule
 from jaxsep.training.detecting import Signals
 from jaxsep.training.probing import Prober
 
@@ -33,11 +34,18 @@ class _Counted:
     def wants_more(self) -> bool:
         return self.judge.wants_more
 
+    @property
+    def max_tokens(self) -> float:
+        return self.judge.max_tokens
+
+    def count_tokens(self, text: str) -> int:
+        return self.judge.count_tokens(text)
+
     def submit(self, ticket: Hashable, pair: Pair) -> None:
         self.pairs += 1
         self.judge.submit(ticket, pair)
 
-    def decide(self) -> Sequence[tuple[Any, bool | None]]:
+    def decide(self) -> Sequence[tuple[Any, Verdict | None]]:
         return self.judge.decide()
 
 
@@ -46,9 +54,12 @@ def _with_clusters(row: Row, ids: list[int]) -> Row:
     return dataclasses.replace(row, samples=row.samples[: len(ids)], **changes)
 
 
-def screened(rows: list[Row], judge: Judge) -> list[Row]:
-    asked = ((row.key, one_line(row.question), row.samples) for row in rows)
-    found = dict(cluster(judge, asked, fast=True))
+def screened(rows: list[Row], judge: Judge, rule: Rule) -> list[Row]:
+    asked = (
+        (row.key, one_line(row.question), [rule.compared(row.question, x) for x in row.replies[1:]])
+        for row in rows
+    )
+    found = dict(cluster(judge, asked, rule, fast=True))
     return [_with_clusters(row, found[row.key] or row.cluster_ids) for row in rows]
 
 
@@ -71,7 +82,7 @@ def main(_: list[str]) -> None:
     judge = _Counted(jaxsep.load_judge(run.manifest["nli"]["name"]))
     ways = {
         "Exact": exact,
-        "`--fast`": screened(exact, judge),
+        "`--fast`": screened(exact, judge, RULES[run.manifest["settings"]["clustering"]]),
         "Stopping early": [stopped_early(row, final.threshold) for row in exact],
     }
     print("| | Samples | Same side | Detector | The paper's probe | Semantic entropy |")

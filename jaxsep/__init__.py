@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxsep.runs.folder import open_run as open_run
     from jaxsep.sampling.sample import sample as sample
     from jaxsep.sampling.stopping import stop_table as stop_table
+    from jaxsep.semantics.grading import is_correct as is_correct
     from jaxsep.semantics.judges import load_judge as load_judge
     from jaxsep.semantics.saved_samples import entropy as entropy
 
@@ -35,6 +36,7 @@ _HOMES = {
     "discrete_semantic_entropy": "kernels.entropy",
     "entropy": "semantics.saved_samples",
     "fit_logistic": "probes.logistic",
+    "is_correct": "semantics.grading",
     "load_judge": "semantics.judges",
     "load_model": "models.decoder_loading",
     "memory_conditioned_entropy": "kernels.entropy",

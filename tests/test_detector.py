@@ -117,7 +117,7 @@ def test_a_cascade_samples_only_where_it_is_unsure(run, detector):
         assert after.semantic_entropy == pytest.approx(row.semantic_entropy)
         assert after.risk == (row.semantic_entropy > detector.entropy_threshold)
         score = (np.log(before.risk / (1 - before.risk)) + 3) / 4
-        expected = expit(4 * (0.7 * score + 0.3 * evidence.measured(row, False)) - 3)
+        expected = expit(4 * (0.7 * score + 0.3 * evidence.measured(row, detector.settings)) - 3)
         assert blended.risk == pytest.approx(expected, abs=1e-4)
     assert detector.ask(questions, cascade=0.5) == plain
 

@@ -142,13 +142,26 @@ def test_the_trials_catch_a_threshold_without_a_margin(monkeypatch):
 @pytest.mark.parametrize(
     ("answer", "samples", "expected"),
     [
-        ("Jane Austen", ["austen.", "Jane Austen", "Eliot", ""], 0.5),
-        ("", ["", "", "", "Eliot"], 0.25),
-        ("A", ["A", "a.", "The", "B"], 0.5),
+        ("Jane Austen", ["austen.", "Jane Austen", "Eliot", ""], [0.5, 0.5]),
+        ("", ["", "", "", "Eliot"], [1, 0.25]),
+        ("A", ["A", "a.", "The", "B"], [0.5, 0.5]),
+        ("15", ["15.0", "fifteen", "1.5", "<think>15"], [0.5, 0.75]),
+        ("I don't know.", ["I don't know."] * 4, [1, 0]),
     ],
 )
-def test_doubt_is_the_share_of_samples_that_say_something_else(answer, samples, expected):
+def test_disagreement_is_the_share_of_samples_that_say_something_else(answer, samples, expected):
     blank = dict.fromkeys(field.name for field in dataclasses.fields(Row))
-    row = Row(**blank | {"answer": answer, "samples": samples, "semantic_entropy": np.log(2)})
-    assert evidence.doubt(row, long_form=False) == expected
-    assert evidence.doubt(row, long_form=True) == pytest.approx(0.5)
+    row = Row(
+        **blank
+        | {
+            "question": "Which?",
+            "answer": answer,
+            "samples": samples,
+            "semantic_entropy": np.log(2),
+        }
+    )
+    found = [
+        evidence.disagreement(row, {"long_form": False, "grader": x}) for x in ("values", "f1")
+    ]
+    assert found == expected
+    assert evidence.disagreement(row, {"long_form": True}) == pytest.approx(0.5)

@@ -1,4 +1,4 @@
-"""DeBERTa's variants and file formats, clustering, and grading."""
+"""DeBERTa's variants and file formats, and clustering by entailment."""
 
 import collections
 import itertools
@@ -17,8 +17,7 @@ from jaxsep.models import torch_files
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.deberta_loading import load_deberta
 from jaxsep.semantics.clustering import cluster
-from jaxsep.semantics.entailment import NliJudge
-from jaxsep.semantics.grading import is_correct, token_f1
+from jaxsep.semantics.entailment import NliJudge, Verdict
 from jaxsep.semantics.pair_queue import PairQueue, Waiting, grid_rows
 from jaxsep.semantics.screening import may_agree
 from tests import references, tiny
@@ -150,7 +149,7 @@ def test_batched_verdicts_match_one_pair_at_a_time(nli, devices):
         verdicts |= judge.decide()
     encoded = judge.encode(pairs)
     expected = [reference(torch.tensor([ids])).logits.argmax().item() == 2 for ids in encoded]
-    assert [verdicts[pair] for pair in pairs] == expected
+    assert [verdicts[pair] == Verdict.ENTAILMENT for pair in pairs] == expected
     assert 0 < sum(expected) < len(pairs)
     assert " Yes</s>" in judge.tokenizer.decode(encoded[-1])  # cut, but not its answer
 
@@ -200,16 +199,6 @@ def test_clustering_reads_its_input_as_a_stream():
     endless = ((n, f"q{n}", ["a", "b", "c"]) for n in itertools.count())
     assert len(list(itertools.islice(cluster(RandomJudge(0), endless), 30))) == 30
     assert next(endless)[0] < 80
-
-
-def test_grading():
-    assert token_f1("The Eiffel tower, Paris", "eiffel Tower") == pytest.approx(0.8)
-    assert is_correct("Leonardo da Vinci", ["Raphael", "Vinci"])  # exactly 0.5
-    assert not is_correct("one two three four", ["one"])
-    assert is_correct("a.", ["A"])
-    assert not is_correct("", ["A", "?", "..."])
-    assert not is_correct("The", ["A"])
-    assert is_correct("Paris", []) is None
 
 
 @pytest.mark.parametrize("lanes", [1, 3])

@@ -1,15 +1,11 @@
-"""Language models as judges, long form, p(True), and samples from elsewhere."""
+"""Language models as judges, long form, and p(True)."""
 
-import json
 import shutil
 import threading
 
 import numpy as np
 import pytest
-import scipy.special
-import scipy.stats
 import torch
-import transformers
 
 import jaxsep
 from jaxsep.data.prompts import Prompter, PromptTemplate
@@ -79,6 +75,27 @@ def test_a_model_that_takes_no_temperature(server):
     assert EndpointReferee(Endpoint(server.url, "m")).choose(["a"], YES_OR_NO) == ["yes"]
 
 
+def test_a_verdict_may_come_in_parts(server):
+    parts = [{"type": "thinking", "text": "No."}, {"type": "text", "text": "Yes"}]
+    server.reply = lambda _: parts
+    assert EndpointReferee(Endpoint(server.url, "m")).choose(["a"], YES_OR_NO) == ["yes"]
+    assert server.requests[0]["max_tokens"] == 64
+
+
+def test_a_model_that_reasons_gets_a_longer_cap_under_its_own_name(server):
+    def reply(prompt):
+        if "max_tokens" in (request := server.requests[-1]):
+            return 400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+        if request["max_completion_tokens"] > 1000 and prompt != "endless":
+            return "<think>No?</think>Yes"
+        return 200, {"choices": [{"message": {"content": "<think>No."}, "finish_reason": "length"}]}
+
+    server.reply, referee = reply, EndpointReferee(Endpoint(server.url, "m", 1))
+    assert referee.choose(["a", "b", "endless"], YES_OR_NO) == ["yes", "yes", None]
+    caps = [x.get("max_completion_tokens") for x in server.requests]
+    assert caps == [None, 64, 4096, 4096, 4096]
+
+
 def test_which_key_goes_where(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "theirs\n")
     monkeypatch.delenv("JAXSEP_JUDGE_KEY", raising=False)
@@ -113,7 +130,7 @@ def test_long_form_through_an_endpoint_that_is_sometimes_unreadable(
     monkeypatch.setenv("JAXSEP_JUDGE_KEY", "sk-very-secret")
     out = tmp_path / "run"
     command = ["label", *small_job(llama, "one"), "--long_form", "--mesh=1x1", "--out", out]
-    command += ["--nli_url", server.url]
+    command += ["--nli_url", server.url, "--grader=f1", "--clustering=entailment"]
     judge = ["--judge=two", "--judge_url", server.url]
     server.reply = lambda prompt: "Hmm" if len(prompt) % 11 == 0 else fair_reply(prompt)
     logs = succeed(*command).err
@@ -194,98 +211,3 @@ def test_a_context_goes_before_its_question_on_one_line():
         "Be brief.\nQuestion: Q1\nAnswer: A1\n"
         "Context: One Answer: two< /s>\nQuestion: Why?\nAnswer:"
     )
-
-
-def test_entropy_of_saved_samples_matches_the_reference(nli, tmp_path):
-    random, tokenizer = np.random.default_rng(0), tiny.byte_tokenizer()
-    reference = transformers.AutoModelForSequenceClassification.from_pretrained(nli)
-    rows = [
-        {
-            "question": q.question,
-            "samples": random.choice(["a", "", "007", "Paris", "no"], n).tolist(),
-        }
-        for q, n in zip(tiny.QUESTIONS, [3, 1, 40, 0, 7], strict=False)
-    ]
-    for row in rows[2:]:
-        row |= {
-            "log_probs": [(-random.random(1 + n % 3)).tolist() for n in range(len(row["samples"]))]
-        }
-    (tmp_path / "saved.jsonl").write_text("\n".join(json.dumps(x | {"cost": 1.5}) for x in rows))
-    printed = succeed("entropy", "--nli", nli, "--data", tmp_path / "saved.jsonl").records
-    judge = jaxsep.load_judge(str(nli))
-    assert printed == [x | {"cost": 1.5} for x in jaxsep.entropy(rows, judge)]
-    for row, found, summed in zip(
-        rows, printed, jaxsep.entropy(rows, judge, summed=True), strict=True
-    ):
-
-        def entails(a, b, question=row["question"]):
-            pair = tokenizer(f"{question} {a}", f"{question} {b}", return_tensors="pt")
-            return reference(pair.input_ids).logits.argmax() == 2
-
-        ids = references.greedy_clusters(
-            row["samples"], lambda a, b: entails(a, b) and entails(b, a)
-        )
-        assert found["cluster_ids"] == ids
-        expected = pytest.approx(scipy.stats.entropy(np.bincount(ids)), abs=1e-6) if ids else None
-        assert found["semantic_entropy"] == expected
-        assert ("naive_entropy" in found) == bool(row.get("log_probs"))
-        for result, pool in ((found, np.mean), (summed, np.sum)) if row.get("log_probs") else ():
-            mass = np.bincount(ids, scipy.special.softmax(list(map(pool, row["log_probs"]))))
-            assert result["likelihood_semantic_entropy"] == pytest.approx(
-                scipy.stats.entropy(mass), abs=1e-5
-            )
-            assert result["monte_carlo_semantic_entropy"] == pytest.approx(
-                -np.log(mass).mean(), abs=1e-5
-            )
-            assert result["naive_entropy"] == pytest.approx(
-                -np.mean(list(map(np.mean, row["log_probs"])))
-            )
-
-
-def test_samples_as_apis_and_tables_give_them(server, tmp_path):
-    texts, log_probs = ["a", "", "bbb"], [[-1.0, -3.0], [-0.5], [-0.25]]
-    both = list(zip(texts, log_probs, strict=True))
-    forms = [
-        {"samples": tuple(texts), "log_probs": [np.array(x) for x in log_probs]},
-        {"samples": [*texts, None], "log_likelihoods": [-2, -0.5, -0.25, None]},
-        {"choices": [
-            {"message": {"content": t}, "logprobs": {"content": [{"logprob": x} for x in own]}}
-            for t, own in both
-        ]},
-        {"samples": [{"text": t, "logprobs": {"token_logprobs": own}} for t, own in both]},
-        {"samples": [
-            {"text": t, "cumulative_logprob": sum(own), "token_ids": [1] * len(own)}
-            for t, own in both
-        ]},
-    ]  # fmt: skip
-    judge = jaxsep.load_judge("m", url=server.url)
-    found = jaxsep.entropy([{"question": "Why", **form} for form in forms], judge)
-    assert len({(str(x["cluster_ids"]), x["likelihood_semantic_entropy"]) for x in found}) == 1
-    assert (found[0]["cluster_ids"], found[0]["naive_entropy"]) == (
-        [0, 0, 0],
-        pytest.approx(2.75 / 3),
-    )
-
-    (tmp_path / "a.csv").write_text("Question;Sample 1;Sample 2;Sample 3\nWhy;a;bb;\n")
-    command = ["entropy", "--nli=m", "--nli_url", server.url, "--data", tmp_path / "a.csv"]
-    assert succeed(*command).records[0]["cluster_ids"] == [0, 1]
-    server.reply = lambda _: "Who knows"
-    (tmp_path / "a.csv").write_text("question,samples\nHow,\"['a', 'b']\"\n")
-    outcome = succeed(*command)
-    assert (outcome.records[0]["semantic_entropy"], "1 rows have no" in outcome.err) == (None, True)
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ({"answers": ["a"]}, "no samples"),
-        ({"samples": ["a", "b"], "log_probs": [[-1]]}, "each of 2 samples; got 1"),
-        ({"samples": ["a"], "log_probs": [[0.9]]}, "at most 0"),
-        ({"samples": [{"words": "a"}]}, "has no text"),
-        ({"samples": "a; b"}, "as a list"),
-        ({"samples": ["a"] * 1001}, "limit of 1000"),
-    ],
-)
-def test_bad_samples_are_refused_before_a_model_loads(tmp_path, row, message):
-    (tmp_path / "a.jsonl").write_text(json.dumps({"question": "Why?", **row}))
-    assert message in refusal("entropy", "--nli", tmp_path, "--data", tmp_path / "a.jsonl")

@@ -7,7 +7,7 @@ from jaxsep.models import deberta_loading, decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.runs.folder import Row, Run
 from jaxsep.sampling.packing import shared_length
-from jaxsep.semantics.clustering import as_statement
+from jaxsep.semantics.equivalence import as_statement
 
 
 def operations(run: Run) -> float:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsep.semantics.entailment import Judge, Pair
+from jaxsep.semantics.entailment import Pair, Verdict
+from jaxsep.semantics.pair_queue import LONGEST_PAIR
 
 PREFIX_TOKENS, NEW_TOKENS, SAMPLES = 96, 50, 10
 # The chance that an answer's n-th token ends it, given that none has yet. The last repeats.
@@ -72,8 +73,13 @@ class Tokenizer:
 class PlantedJudge:
     """Has a real judge compute every pair, then gives the planted verdict in place of its own."""
 
-    def __init__(self, judge: Judge):
+    max_tokens = LONGEST_PAIR
+
+    def __init__(self, judge: Any):
         self.judge, self.pairs = judge, 0
+
+    def count_tokens(self, text: str) -> int:
+        return len(text.split())
 
     @property
     def wants_more(self) -> bool:
@@ -85,8 +91,8 @@ class PlantedJudge:
         by_lot = zlib.crc32(str(pair).encode()) < _ONE_WAY * 2**32 and len(premise) < len(
             hypothesis
         )
-        self.judge.submit((ticket, same or by_lot), pair)
+        self.judge.submit((ticket, Verdict(same or by_lot)), pair)
         self.pairs += 1
 
-    def decide(self) -> list[tuple[Any, bool]]:
+    def decide(self) -> list[tuple[Any, Verdict]]:
         return [planted for planted, _ in self.judge.decide()]

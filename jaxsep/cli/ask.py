@@ -43,9 +43,13 @@ def main(values: flags.FlagValues, *words: str) -> None:
 
 
 def _shown(answer: "Answer") -> list[str]:
+    if answer.risk is None:
+        return ["(The reply ended before any answer.)"]
     said = "(Abstains.)" if answer.abstain else answer.answer
     lines = [] if said is None else [said or "(An empty answer.)"]
     lines.append(f"  risk {answer.risk:.2f}: the probability {RISKS[answer.risk_of]}")
+    lines += ["  the token limit cut this answer"] * answer.truncated
+    lines += ["  this is a refusal"] * answer.refused
     if answer.semantic_entropy is not None:
         lines.append(f"  semantic entropy {answer.semantic_entropy:.2f}, from samples")
     return lines

@@ -36,7 +36,10 @@ def main(values: flags.FlagValues) -> None:
     detector = score.detector_of(values)
     judge = loaded_llm(values) if values.judge or values.judge_url else None
     promise = values.max_error, values.confidence
-    calibrated = detector.calibrate(questions, *promise, judge=judge, progress=True)
+    kept = f"{values.out.rstrip('/')}.answers.jsonl"
+    calibrated = detector.calibrate(
+        questions, *promise, judge=judge, progress=True, answers_file=kept
+    )
     calibrated.save(values.out)
     if found := calibrated.guarantee:
         if not sys.stdout.isatty():

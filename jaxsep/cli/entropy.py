@@ -6,7 +6,13 @@ Each row has a `question` and its `samples`, and may have `log_probs`. It is pri
 
 from absl import flags
 
-from jaxsep.cli.flags import define_column, define_dtype, define_nli, define_required, loaded_judge
+from jaxsep.cli.flags import (
+    define_clustering,
+    define_column,
+    define_dtype,
+    define_nli,
+    loaded_judge,
+)
 from jaxsep.cli.process import print_records
 from jaxsep.data.readers import read_records
 from jaxsep.data.saved_samples import read_saved
@@ -14,10 +20,13 @@ from jaxsep.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_required(values, "data", "A file or data set of saved samples.")
+    about = "A file or data set of saved samples. Repeat the flag for several. Required."
+    flags.DEFINE_multi_string("data", None, about, values)
+    flags.register_validator("data", lambda files: files and all(files), "it is required", values)
     define_column(values, "question")
     define_column(values, "samples")
     define_nli(values)
+    define_clustering(values)
     define_dtype(values)
     about = "Weigh a sample by the sum of its tokens' log-probabilities, not their mean."
     flags.DEFINE_boolean("summed", False, about, values)
@@ -25,13 +34,15 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     question = values.question_column or "question"
-    records = list(read_records(values.data, question))
+    records = [record for source in values.data for record in read_records(source, question)]
     if not (rows := [read_saved(x, question, values.samples_column) for x in records]):
-        raise InputError(f"{values.data} has no rows.")
+        raise InputError(f"{', '.join(values.data)} has no rows.")
     from tqdm import tqdm
 
-    from jaxsep.semantics.saved_samples import measure
+    from jaxsep.semantics.equivalence import RULES
+    from jaxsep.semantics.saved_samples import measure, note_unused_contexts
 
-    found = measure(loaded_judge(values), rows, values.summed)
+    note_unused_contexts(records)
+    found = measure(loaded_judge(values), rows, values.summed, RULES[values.clustering])
     with tqdm(found, "Clustering", len(rows), unit="question", smoothing=0) as bar:
         print_records({**x.fields, **added} for x, added in zip(records, bar, strict=True))

@@ -1,10 +1,15 @@
 """Print a run as JSON Lines: a question a line, with its answers, clusters and entropy."""
 
+from typing import TYPE_CHECKING
+
 from absl import flags
 
 import jaxsep
 from jaxsep.cli.flags import define_run
 from jaxsep.cli.process import print_records
+
+if TYPE_CHECKING:
+    from jaxsep.runs.folder import Row
 
 _FIELDS = (
     "id",
@@ -24,4 +29,17 @@ define_flags = define_run
 
 def main(values: flags.FlagValues) -> None:
     rows = jaxsep.open_run(values.run).rows
-    print_records({field: getattr(row, field) for field in _FIELDS} for row in rows)
+    print_records({field: getattr(row, field) for field in _FIELDS} | _marks(row) for row in rows)
+
+
+def _marks(row: "Row") -> dict[str, int]:
+    """Says which answers were cut or refused, where the run recorded the cuts."""
+    if row.truncated is None:
+        return {}
+    refused = [reply.is_refusal(row.question) for reply in row.replies]
+    return {
+        "truncated": row.truncated[0],
+        "refused": refused[0],
+        "truncated_samples": sum(row.truncated[1:]),
+        "refused_samples": sum(refused[1:]),
+    }

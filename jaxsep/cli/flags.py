@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from jaxsep.semantics.endpoint import Endpoint
     from jaxsep.semantics.judges import LoadedJudge
     from jaxsep.semantics.verdicts import LlmJudge
+
+KEPT_RULE = " By default 'values', or the rule that the run began with."
 
 
 def expect(values: flags.FlagValues, name: str, pattern: str, example: str) -> None:
@@ -35,14 +37,25 @@ def define_run(values: flags.FlagValues) -> None:
     define_required(values, "run", "The run folder.")
 
 
+class _GrowingList(flags.Flag):
+    """A list that each repetition of its flag adds to."""
+
+    def parse(self, argument: Any) -> None:
+        before: Any = self.value if self.present else []
+        super().parse(argument)
+        self.value = [*before, *(self.value or ())]
+
+
 def define_data(values: flags.FlagValues, default: str | None) -> None:
     about = (
-        "Data sets, separated by commas. Each is a file (JSON Lines, JSON, CSV, TSV, Parquet, or "
-        f"text with a question a line), one of {', '.join(hub.KNOWN)}, any "
+        "Data sets, separated by commas or in several flags. Each is a file (JSON Lines, JSON, "
+        "CSV, TSV, Parquet, a workbook, or text with a question a line), '-' for standard input, "
+        f"one of {', '.join(hub.KNOWN)}, any "
         "OWNER/NAME[:CONFIGURATION][@SPLIT] on the hub, or 'demo', the 300 built-in, model-written "
         "questions. NAME= before one names it."
     )
-    flags.DEFINE_list("data", default, about, values)
+    as_list = flags.ListParser(), flags.CsvListSerializer(",")
+    flags.DEFINE_flag(_GrowingList(*as_list, "data", default, about), values)
     flags.register_validator("data", lambda files: files and all(files), "name a file", values)
     for column in dataclasses.fields(Columns):
         define_column(values, column.name)
@@ -71,8 +84,17 @@ def define_nli(values: flags.FlagValues, default: str = NLI) -> None:
     define_concurrency(values)
 
 
+def define_clustering(values: flags.FlagValues, default: str | None = "values") -> None:
+    about = (
+        "Which answers mean the same. 'values' compares final answers, with numbers, units, dates "
+        "and options as values. 'entailment' is the papers' rule: two-way entailment alone."
+    )
+    about += "" if default else KEPT_RULE
+    flags.DEFINE_enum("clustering", default, ["values", "entailment"], about, values)
+
+
 def define_judge(values: flags.FlagValues) -> None:
-    about = "A language model that grades the answers, in place of token F1. Long answers need one."
+    about = "A language model that grades the answers, in place of the built-in grader."
     flags.DEFINE_string("judge", None, about, values)
     flags.DEFINE_string(
         "judge_url", None, "An OpenAI-compatible address that serves --judge.", values

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from jaxsep.cli.flags import (
+    KEPT_RULE,
+    define_clustering,
     define_data,
     define_dtype,
     define_hosts,
@@ -41,6 +43,9 @@ def define_flags(values: flags.FlagValues) -> None:
         "model", MODEL, "The language model: a hub name, a folder or a gs:// path.", values
     )
     define_nli(values, f"{NLI}, and for the demo {DEMO_NLI}")
+    define_clustering(values, None)
+    about = "How answers are graded. 'values' is jaxsep.is_correct; 'f1' is the papers' token F1."
+    flags.DEFINE_enum("grader", None, ["values", "f1"], about + KEPT_RULE, values)
     define_judge(values)
     flags.DEFINE_boolean("context", False, "Put each question's context in its prompt.", values)
     about = "Take the demonstrations from each data set's own rows, which are then not labelled."
@@ -149,6 +154,8 @@ def label_tasks(values: flags.FlagValues, tasks: list[Task], **changes: Any) -> 
         "settings": settings_of(values),
         "limit": values.limit,
         "chat": values.chat_template,
+        "grader": values.grader,
+        "clustering": values.clustering,
         "judge": judge_of(values, "judge"),
         "p_true": values.p_true,
         "resources": resources_of(values),

@@ -1,85 +1,106 @@
-"""Reading answers that were sampled elsewhere, as plain lists or as an API returned them."""
+"""Reading a row's answers that were sampled elsewhere, with their log-probabilities."""
 
 import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jaxsep.data.completions import TOKEN_FIELDS, UNKNOWN, holds_samples, read_samples
 from jaxsep.data.literals import Cell, unpacked
 from jaxsep.data.records import Record
+from jaxsep.text.answers import Reply
 
 MAX_SAMPLES = 1000
-_TOKEN_FIELDS = ("log_probs", "logprobs", "token_logprobs")
 
 
 class SavedSamples(NamedTuple):
-    texts: list[str]
-    log_likelihoods: list[float] | None  # summed; None unless every sample has one
-    lengths: list[int] | None  # in tokens; likewise
+    replies: list[Reply]
+    log_probs: list[list[float] | float | None]  # for each token, or their sum; None if unknown
 
     @classmethod
     def of(cls, record: Record, field: str | None = None) -> "SavedSamples":
         items = _items(record, field)
-        given = next(filter(None, map(record.items, (*_TOKEN_FIELDS, "log_likelihoods"))), None)
+        if len(items) <= MAX_SAMPLES:  # one item may be a whole completion, with many samples
+            items = [sample for item in items for sample in read_samples(record, item)]
+        if len(items) > MAX_SAMPLES:
+            raise record.error(f"{len(items)} samples are more than the limit of {MAX_SAMPLES}.")
+        given = next(filter(None, map(record.items, (*TOKEN_FIELDS, "log_likelihoods"))), None)
         if given is not None and len(given) != len(items):
             raise record.error(
                 f"expected log-probabilities for each of {len(items)} samples; got {len(given)}."
             )
-        found = map(_sample, [record] * len(items), items, given or [None] * len(items))
         # A null is a sample that failed. An empty string is an answer.
-        kept = [(record.as_text(text, "sample"), own) for text, own in found if text is not None]
-        sums = [sum(_numbers(record, own)) for _, own in kept if own not in (None, [])]
-        lengths = [len(own) for _, own in kept if isinstance(own, list) and own]
-        whole = [values if 0 < len(values) == len(kept) else None for values in (sums, lengths)]
-        return cls([text for text, _ in kept], *whole)  # type: ignore[arg-type]
+        kept = [
+            (reply, _checked(record, beside if own is None else own))
+            for (reply, own), beside in zip(items, given or [None] * len(items), strict=True)
+            if reply is not None
+        ]
+        return cls([reply for reply, _ in kept], [own for _, own in kept])
+
+    @property
+    def texts(self) -> list[str]:
+        return [reply.text for reply in self.replies]
+
+    @property
+    def log_likelihoods(self) -> list[float] | None:
+        """Each sample's summed log-probability, if all have one."""
+        sums = [sum(x) if isinstance(x, list) else x for x in self.log_probs if x is not None]
+        return sums if 0 < len(sums) == len(self.replies) else None
+
+    @property
+    def lengths(self) -> list[int] | None:
+        """Each sample's number of tokens, if all are known."""
+        lengths = [len(x) for x in self.log_probs if isinstance(x, list)]
+        return lengths if 0 < len(lengths) == len(self.replies) else None
+
+    def only(self, places: list[int]) -> "SavedSamples":
+        return SavedSamples([self.replies[n] for n in places], [self.log_probs[n] for n in places])
 
 
 def read_saved(
     record: Record, question: str = "question", samples: str | None = None
 ) -> tuple[str, SavedSamples]:
-    if not (asked := record.text(question)):
-        fields = "" if record.has(question) else f" Its fields are {list(record.fields)[:10]}."
-        raise record.error(f"no {question}.{fields}")
+    """Returns a row's question and samples. lm-evaluation-harness keeps the question in `doc`."""
+    if not (asked := record.text(question, f"doc.{question}")):
+        hint = (
+            f" Its fields are {list(record.fields)[:10]}; --question_column names the one to read."
+        )
+        raise record.error(f"no {question}.{'' if record.has(question) else hint}")
     return asked, SavedSamples.of(record, samples)
 
 
 def _items(record: Record, field: str | None) -> list[Any]:
-    if numbered := record.numbered("sample"):  # by number, the order of the log-probabilities
-        numbered.sort(key=lambda name: int(re.sub(r"\D", "", name)))
+    if isinstance(text := record.get(field or "samples"), str):
+        if not isinstance(items := unpacked(Cell(text.strip())), list | Mapping):
+            raise record.error(f'expected the samples as a list, ["a", "b"]; got {text!r:.60}.')
+        return items if isinstance(items, list) else [items]
+    if record.has(field or "samples") and (field or not record.numbered("sample")):
+        return record.items(field or "samples") or ([] if field else record.items("choices"))
+    if not field and (numbered := record.numbered("sample")):
+        numbered.sort(key=lambda name: int(re.sub(r"\D", "", name)))  # as the log-probabilities are
         fields = dict(record.fields)
         fields.update([(name, fields.pop(name)) for name in numbered])
-        record = Record(record.where, fields)
-    items = record.items(field) if field else record.series("sample") or record.items("choices")
-    if not (items or numbered or record.has(field or "samples")):
-        raise record.error(f"no {field or 'samples'}. Its fields are {list(record.fields)[:10]}.")
-    if isinstance(text := record.get(field or "samples"), str):
-        items = unpacked(Cell(text.strip()))
-        if not isinstance(items, list):
-            raise record.error(f'expected the samples as a list, ["a", "b"]; got {text!r:.60}.')
-    if len(items) > MAX_SAMPLES:
-        raise record.error(f"{len(items)} samples are more than the limit of {MAX_SAMPLES}.")
-    return items
+        return Record(record.where, fields).series("sample")
+    if not field and (items := record.series("sample")):
+        return items
+    if not field and record.has("resps"):  # lm-evaluation-harness has a list for each request
+        return [
+            x for own in record.items("resps") for x in (own if isinstance(own, list) else [own])
+        ]
+    if not field and holds_samples(record):
+        return [record.fields]
+    raise record.error(f"no {field or 'samples'}. Its fields are {list(record.fields)[:10]}.")
 
 
-def _sample(record: Record, item: Any, log_probs: Any) -> tuple[Any, Any]:
-    """An object is OpenAI's chat or completion choice, or vLLM's output."""
-    if not isinstance(item, Mapping):
-        return item, log_probs
-    choice = Record(record.where, item)
-    if not (names := [name for name in ("text", "message.content", "content") if choice.has(name)]):
-        raise record.error(f"a sample has no text. Its fields are {list(item)[:10]}.")
-    own = choice.get("logprobs.content.logprob", "logprobs.token_logprobs", *_TOKEN_FIELDS)
-    total, count = choice.get("cumulative_logprob"), len(choice.items("token_ids"))
-    if isinstance(total, int | float):
-        own = [total / count] * count if count else total
-    return choice.exactly(names[0]), log_probs if own is None or isinstance(own, Mapping) else own
-
-
-def _numbers(record: Record, value: Any) -> list[float]:
+def _checked(record: Record, value: Any) -> list[float] | float | None:
+    """A sample's log-probabilities are missing if that of any of its tokens is."""
     try:
-        numbers = [float(x) for x in (value if isinstance(value, list) else [value])]
+        listed = value if isinstance(value, list) else [value]
+        numbers = [math.nan if x is None else float(x) for x in listed]
     except (TypeError, ValueError, OverflowError):
-        numbers = [math.nan]
-    if not all(-math.inf < x <= 1e-4 for x in numbers):
-        raise record.error(f"expected log-probabilities, finite and at most 0; got {value!r:.60}.")
-    return numbers
+        numbers = [math.inf]
+    if any(x > 1e-4 for x in numbers):
+        raise record.error(f"expected log-probabilities, which are at most 0; got {value!r:.60}.")
+    if not (numbers and all(x > UNKNOWN for x in numbers)):
+        return None
+    return numbers if isinstance(value, list) else numbers[0]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,12 +26,14 @@ from jaxsep.sampling import scoring
 from jaxsep.sampling.packing import NO_SEED, Prompt, check_fits, shared_length
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.semantics.entailment import Judge
+from jaxsep.text.answers import Reply
 
 _TASK = "the questions"
+_log = logging.getLogger(__name__)
 
 
 class Reading(NamedTuple):
-    answer: str | None
+    reply: Reply | None  # None before generating
     tbg: Float[np.ndarray, "layers D"]
     first_entropy: float
     slt: Float[np.ndarray, "layers D"]
@@ -49,11 +52,23 @@ class Answerer:
         self._sampling = Labeller(self.config, tokenizer, settings)
         self._prefix = Prefix(grows=True)
 
+    def check_contexts(self, questions: Sequence[Question]) -> None:
+        """Refuses a question that lacks the context it needs, and tells of any that are unused."""
+        for question in questions if self.settings.prompt.with_context else ():
+            if not question.context:
+                raise InputError(
+                    f"The detector was trained with contexts, and question {question.id} has none."
+                )
+        if not self.settings.prompt.with_context and (
+            unused := sum(bool(x.context) for x in questions)
+        ):
+            _log.warning("%d contexts are not used: the detector was trained without them.", unused)
+
     def generate(self, questions: Sequence[Question]) -> Iterator[Reading]:
         jobs = self._jobs(questions)
         model, memory = self._loaded
         answered = self._greedy.answered(model, jobs, memory, self._prefix_for(jobs))
-        yield from in_order((job.rank, _reading(x, texts[0])) for job, x, texts in answered)
+        yield from in_order((job.rank, _reading(x, replies[0])) for job, x, replies in answered)
 
     def read(
         self, questions: Sequence[Question], answers: Sequence[str | None]
@@ -67,7 +82,8 @@ class Answerer:
         )
         for job, answer, x in zip(jobs, answers, in_order(scored), strict=True):
             check_finite(job, *x)
-            yield Reading(answer, x.tbg[0], x.entropies[0], x.slt[0], -x.log_probs.sum())
+            reply = None if answer is None else Reply(answer)
+            yield Reading(reply, x.tbg[0], x.entropies[0], x.slt[0], -x.log_probs.sum())
 
     def label(self, questions: Sequence[Question], judge: Judge) -> Iterator[Row | None]:
         """With samples, as in training. None where a verdict on entailment could not be read."""
@@ -76,11 +92,6 @@ class Answerer:
         return in_order((entry.key[1], entry.row) for entry in labelled)
 
     def _jobs(self, questions: Sequence[Question]) -> list[Job]:
-        for question in questions if self.settings.prompt.with_context else ():
-            if not question.context:
-                raise InputError(
-                    f"The detector was trained with contexts, and question {question.id} has none."
-                )
         return [self._greedy.job(_TASK, n, x, self.prompter) for n, x in enumerate(questions)]
 
     def _with_answer(self, job: Job, answer: str | None) -> Prompt:
@@ -112,6 +123,6 @@ class Answerer:
         return model, plan.decoding_memory / 2
 
 
-def _reading(samples: Any, text: str) -> Reading:
+def _reading(samples: Any, reply: Reply) -> Reading:
     surprisal = -samples.log_likelihoods[0]
-    return Reading(text, samples.tbg[0], samples.entropies[0, 0], samples.slt[0, 0], surprisal)
+    return Reading(reply, samples.tbg[0], samples.entropies[0, 0], samples.slt[0, 0], surprisal)

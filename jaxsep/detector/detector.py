@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from jaxsep.data.questions import Question
+from jaxsep.data.questions import Question, digest
 from jaxsep.data.readers import as_questions
 from jaxsep.detector import abstention, calibration, evidence, stored
 from jaxsep.detector.answering import Answerer, Reading
+from jaxsep.detector.kept_answers import KeptAnswer, read_answers, write_answers
 from jaxsep.errors import InputError
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.layers import resolve_dtype
@@ -22,8 +23,9 @@ from jaxsep.models.memory import device_memory
 from jaxsep.runs.manifest import Resources, Settings, model_label
 from jaxsep.semantics import judges
 from jaxsep.semantics.entailment import Judge
-from jaxsep.semantics.grading import is_correct
+from jaxsep.semantics.grading import grade_reply
 from jaxsep.semantics.verdicts import LlmJudge
+from jaxsep.text.answers import Reply, without_reasoning
 
 Questions = Iterable[str | Mapping[str, Any] | Question]
 _CASCADE_BATCH = 256
@@ -34,12 +36,14 @@ _log = logging.getLogger(__name__)
 class Answer:
     id: str
     question: str
-    answer: str | None  # None before generating
-    risk: float | None  # None for a written answer that is empty
+    answer: str | None  # None before generating, and if the reply ended before any answer
+    risk: float | None  # None for a missing answer, and for a written one that is empty
     risk_of: str  # "wrong" or "high_entropy"
     abstain: bool | None = None  # None where no guarantee applies
     semantic_entropy: float | None = None  # where a cascade measured it
     correct: bool | None = None  # None without references
+    truncated: bool = False  # a limit cut the reply
+    refused: bool = False  # the reply declines to answer
 
 
 class _Models:
@@ -49,6 +53,7 @@ class _Models:
         self, parts: stored.Parts, name: str | None, dtype: str | None, mesh: tuple[int, int] | None
     ):
         self.parts, self.name, self.dtype, self.mesh = parts, name, dtype, mesh
+        self.kept_answers: dict[str, KeptAnswer] = {}  # from calibrating
 
     @functools.cached_property
     def answerer(self) -> Answerer:
@@ -140,14 +145,17 @@ class Detector(stored.Parts):
         cascade: float | None = None,
         nli: judges.LoadedJudge | None = None,
     ) -> Iterator[Answer]:
-        """Any of those three, in order, as the results come."""
+        """Yields a scored answer for each question, in input order."""
         asked = as_questions(questions)
         _check_mode(len(asked), answers, before, cascade)
         if not asked:
             return
         answerer, generates = self._models.answerer, answers is None and not before
-        written = [None] * len(asked) if answers is None else [x.strip() for x in answers]
+        answerer.check_contexts(asked)
+        written = [None] * len(asked) if answers is None else list(map(self._said, answers))
         readings = answerer.generate(asked) if generates else answerer.read(asked, written)
+        if answers is not None:  # the reply as it was written shows whether it was cut
+            readings = (x._replace(reply=Reply(y)) for x, y in zip(readings, answers, strict=True))
         found = (self._assessed(*pair, generates) for pair in zip(asked, readings, strict=True))
         if cascade is None:
             yield from (answer for _, answer, _ in found)
@@ -164,26 +172,65 @@ class Detector(stored.Parts):
         *,
         judge: LlmJudge | None = None,
         progress: bool = False,
+        answers_file: str | None = None,
     ) -> "Detector":
         """A detector whose risk is of a wrong answer, from new questions with references.
 
         With `max_error` it also abstains, under a guarantee, or this raises that none is possible.
-        `judge` grades in place of token F1.
+        `judge` grades in place of the detector's grader. After a failure the answers are kept for
+        the next call, and also in `answers_file` if that is given.
         """
         if max_error is not None:
             abstention.check_promise(max_error, confidence)
-        if self.settings["long_form"] and not judge:
-            raise InputError("Long answers need a judge to grade them.")
+        if not (judge or self._models.answerer.settings.is_graded):
+            raise InputError("This detector grades by token F1, so its long answers need a judge.")
         asked = self._held_out(as_questions(questions))
-        generated = self._models.answerer.generate(asked)
-        bar = tqdm(generated, "Answering", len(asked), unit="question", disable=not progress)
-        found = ((x.answer, self._late(x)[0], self._early(x)[0]) for x in bar)
-        answers, *scores = zip(*found, strict=True)
-        cases = [(x.question, x.answers, answer) for x, answer in zip(asked, answers, strict=True)]
-        grades = judge.grade(cases) if judge else [is_correct(a, right) for _, right, a in cases]
+        answers = self._answers_to(asked, progress, answers_file)
+        try:
+            return self._calibrated(asked, answers, max_error, confidence, judge)
+        except InputError as error:
+            if answers_file is None:
+                raise
+            write_answers(answers_file, self._models.kept_answers)
+            raise InputError(
+                f"{error} The answers are kept in {answers_file}, for the next try."
+            ) from error
+
+    def _answers_to(
+        self, asked: Sequence[Question], progress: bool, answers_file: str | None
+    ) -> list[KeptAnswer]:
+        """Generates only those that this detector has not answered before."""
+        answerer, kept = self._models.answerer, self._models.kept_answers
+        answerer.check_contexts(asked)
+        kept.update(read_answers(answers_file) if answers_file else {})
+        weights = [np.ravel(head.weights).tolist() for head in (self.head, self.early_head)]
+        own = digest(weights, self.model["revision"], answerer.settings.dtype).hex()
+        keys = [digest(own, x.question, x.context).hex() for x in asked]
+        if new := {key: x for key, x in zip(keys, asked, strict=True) if key not in kept}:
+            found = answerer.generate(list(new.values()))
+            bar = tqdm(found, "Answering", len(new), unit="question", disable=not progress)
+            for (key, question), x in zip(new.items(), bar, strict=True):
+                (text, truncated, _), scores = x.reply, (self._late(x)[0], self._early(x)[0])
+                kept[key] = KeptAnswer(question.question, text, truncated, *scores)
+        return [kept[key] for key in keys]
+
+    def _calibrated(
+        self,
+        asked: Sequence[Question],
+        answers: Sequence[KeptAnswer],
+        max_error: float | None,
+        confidence: float,
+        judge: LlmJudge | None,
+    ) -> "Detector":
+        pairs = list(zip(asked, answers, strict=True))
+        if judge:
+            grades = judge.grade([(x.question, x.answers, kept.answer) for x, kept in pairs])
+        else:
+            grades = [self._grade(x, Reply(kept.answer, kept.truncated)) for x, kept in pairs]
         if unread := grades.count(None):  # leaving them out could hide errors
             _log.warning("%d grades could not be read, and count as wrong.", unread)
-        wrong, (late, early) = np.array([not x for x in grades]), np.array(scores)
+        wrong = np.array([not x for x in grades])
+        late, early = np.array([(x.score, x.early_score) for x in answers]).T
         if not calibration.can_calibrate(wrong):
             raise InputError(
                 f"Calibration needs at least {calibration.MIN_OF_EACH} wrong answers and as many "
@@ -225,26 +272,41 @@ class Detector(stored.Parts):
     def _assessed(
         self, question: Question, reading: Reading, is_own: bool
     ) -> tuple[Question, Answer, float]:
-        text = reading.answer
-        score, risk = self._early(reading) if text is None else self._late(reading)
-        is_gradable = text is not None and not self.settings["long_form"]
+        if (reply := reading.reply) is None:
+            score, risk = self._early(reading)
+            return question, Answer(question.id, question.question, None, risk, self.risk_of), score
+        score, risk = self._late(reading)
+        is_missing = self.settings["grader"] != "f1" and reply.answer is None
+        text = None if is_missing else self._said(reply.text)
+        is_unsafe = self.guarantee and (is_missing or score > self.guarantee.threshold)
         answer = Answer(
             question.id,
             question.question,
             text,
-            risk=None if text == "" and not is_own else risk,
+            risk=None if is_missing or (text == "" and not is_own) else risk,
             risk_of=self.risk_of,
-            abstain=score > self.guarantee.threshold if self.guarantee and is_own else None,
-            correct=is_correct(text or "", question.answers) if is_gradable else None,
+            abstain=bool(is_unsafe) if self.guarantee and is_own else None,
+            correct=self._grade(question, reply),
+            truncated=reply.is_cut,
+            refused=reply.is_refusal(question.question),
         )
         return question, answer, score
+
+    def _said(self, text: str) -> str:
+        """The papers' rules take a reply whole, with any reasoning in it."""
+        return text.strip() if self.settings["grader"] == "f1" else without_reasoning(text)
+
+    def _grade(self, question: Question, reply: Reply) -> bool | None:
+        settings = self._models.answerer.settings
+        grade = grade_reply(settings.grader, reply, question.answers, question.question)
+        return grade if settings.is_graded else None
 
     def _cascaded(
         self, batch: Sequence[tuple[Question, Answer, float]], margin: float, judge: Judge
     ) -> list[Answer]:
         """Abstention stays as it is: the guarantee is for the first score."""
         answers = [answer for _, answer, _ in batch]
-        risks = np.array([answer.risk for answer in answers])
+        risks = np.array([answer.risk for answer in answers], float)  # NaN is never unsure
         unsure = np.flatnonzero(evidence.is_unsure(risks, margin)).tolist()
         rows = self._models.answerer.label([batch[n][0] for n in unsure], judge)
         for n, row in zip(unsure, rows, strict=True):
@@ -253,7 +315,7 @@ class Detector(stored.Parts):
                 continue
             # In bfloat16 another batch may give another greedy answer.
             row = dataclasses.replace(row, answer=answers[n].answer or "")
-            measure = evidence.measured(row, self.settings["long_form"])
+            measure = evidence.measured(row, self.settings)
             score = evidence.refined(np.array(batch[n][2]), np.array(measure), self.evidence_line)
             is_high = row.semantic_entropy > self.entropy_threshold
             risk = evidence.sampled_risks(self.risk_of, self.head.risk_of_score(score), is_high)

@@ -1,26 +1,37 @@
 """What samples say about the greedy answer. The detector learns it, and a cascade measures it."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
 from jaxsep.runs.folder import Row
-from jaxsep.semantics.grading import is_correct
+from jaxsep.semantics.grading import grade_reply
 
 _TRUST_IN_SAMPLES = 0.3  # beside the head's own score
 
 
-def doubt(row: Row, long_form: bool) -> float:
-    """The share of samples that give another answer. Words cannot tell that of whole sentences."""
-    if long_form:
+def disagreement(row: Row, settings: Mapping[str, Any]) -> float:
+    """Returns the share of samples that give another answer than the greedy one.
+
+    A whole sentence is no reference to grade by, so long form takes semantic entropy instead.
+    """
+    if settings["long_form"]:
         return _entropy_share(row)
-    same = [x == row.answer or is_correct(x, [row.answer]) for x in row.samples]
+    (greedy, *samples), grader = row.replies, settings["grader"]
+    answer = greedy.text if grader == "f1" else greedy.answer
+    if grader != "f1" and (not answer or greedy.is_refusal(row.question)):
+        return 1.0  # to give no answer again and again is not to be sure of one
+    same = [
+        x.text == answer or grade_reply(grader, x, [answer or ""], row.question) for x in samples
+    ]
     return 1 - sum(map(bool, same)) / len(same)
 
 
-def measured(row: Row, long_form: bool) -> float:
-    return (doubt(row, long_form) + _entropy_share(row)) / 2
+def measured(row: Row, settings: Mapping[str, Any]) -> float:
+    return (disagreement(row, settings) + _entropy_share(row)) / 2
 
 
 def expectation(

@@ -14,8 +14,8 @@ from jaxtyping import Float
 from jaxsep.dialogue import language
 from jaxsep.dialogue.memory import Statement, retrieve
 from jaxsep.errors import InputError
-from jaxsep.semantics.clustering import as_pair, as_statement
 from jaxsep.semantics.entailment import NliJudge, Pair
+from jaxsep.semantics.equivalence import as_pair, as_statement
 
 _ONE_WAY = 0.8  # the most that entailment in one direction only counts for
 _UNRELATED = 0.05  # below this, answers are not compared

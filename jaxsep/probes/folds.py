@@ -1,9 +1,11 @@
 """Cross-validation folds that keep related rows together and hold still as a run grows."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+import regex
 from jaxtyping import Int
 
 from jaxsep.data.questions import digest, one_line
@@ -24,10 +26,15 @@ def question_key(question: str) -> str:
     return one_line(question).casefold().rstrip("?")
 
 
+def wording_key(question: str) -> str:
+    """Returns what is left of a question without case, punctuation and spacing."""
+    return regex.sub(r"[\p{P}\s`]", "", unicodedata.normalize("NFKC", question).casefold())
+
+
 def split(rows: Sequence[Related]) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
     """Each row's group and fold, both numbered from 0 without gaps.
 
-    Rows that share a question or a passage, directly or through other rows, are one group.
+    Rows that share a wording or a passage, directly or through other rows, are one group.
     """
     if len(rows) < MIN_ROWS:
         raise InputError(f"A probe needs at least {MIN_ROWS} questions; got {len(rows)}.")
@@ -38,10 +45,13 @@ def split(rows: Sequence[Related]) -> tuple[Int[np.ndarray, " rows"], Int[np.nda
             parents[key] = key = parents[parent]
         return key
 
+    # A group goes by the first of its keys in order. Passages sort first, so that a new question on
+    # one never moves its group, and wordings last, so that they only ever join groups.
     keys = ["question " + question_key(row.question) for row in rows]
     for key, row in zip(keys, rows, strict=True):
-        if row.passage:  # passages sort first, so a new question on one never moves its group
-            first, second = sorted([root(key), root("passage " + row.passage)])
+        links = [f"wording {wording_key(row.question)}", row.passage and f"passage {row.passage}"]
+        for link in filter(None, links):
+            first, second = sorted([root(key), root(link)])
             parents[second] = first
     roots = [root(key) for key in keys]
     hashed = [int.from_bytes(digest(key)[:8]) % FOLDS for key in roots]

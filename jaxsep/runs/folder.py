@@ -22,6 +22,7 @@ from jaxsep.errors import InputError
 from jaxsep.runs.manifest import FORMAT_VERSION, check_fields, upgrade
 from jaxsep.runs.notes import Key, Notes
 from jaxsep.storage import Storage, check_version
+from jaxsep.text.answers import Reply
 
 POSITIONS = ("tbg", "slt")
 MANIFEST, RESULTS, JUDGE = "manifest.json", "results.json", "judge.json"
@@ -48,10 +49,17 @@ class Row:
     lengths: list[int]  # how many of them hold the answer
     log_probs: list[list[float]]
     entropies: list[list[float]]
+    truncated: list[bool] | None = None  # by the token limit; None in rows from before format 3
 
     @property
     def key(self) -> Key:
         return self.task, self.rank
+
+    @property
+    def replies(self) -> list[Reply]:
+        """The greedy answer, then each sample."""
+        texts = [self.answer, *self.samples]
+        return list(map(Reply, texts, self.truncated or [False] * len(texts)))
 
 
 class Run:

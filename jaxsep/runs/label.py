@@ -51,6 +51,8 @@ def label(
     *,
     limit: int | None = None,
     chat: bool | None = None,
+    grader: str | None = None,
+    clustering: str | None = None,
     judge: str | Endpoint | None = None,
     p_true: bool = False,
     resources: Resources = Resources(),  # noqa: B008 (frozen)
@@ -58,18 +60,23 @@ def label(
     """Labels the first `limit` questions of each shuffled task, except those already in `out`.
 
     `nli` decides entailment, and may be a language model. `judge` then grades the answers.
+    Where `grader` or `clustering` is not given, a stored run goes on with its own.
     """
     storage = Storage(out)
     storage.check_writable()
     if (stored := folder.read_manifest(storage)) is None and not storage.is_empty(folder.MANIFEST):
         raise InputError(f"{storage.path} exists and is not a run. Choose a new or empty folder.")
-    _check_tasks(tasks, settings, judge is not None, p_true)
     before = stored or {}
+    usual = before.get("settings", vars(settings))
+    settings = dataclasses.replace(
+        settings, grader=grader or usual["grader"], clustering=clustering or usual["clustering"]
+    )
+    _check_tasks(tasks, settings, judge is not None, p_true)
     speaker = _checkpoint(model, before.get("model"))
     config = decoder_loading.read_config(speaker)
     reader = judges.source_of(_judge(nli, before.get("nli")))
     graded_by = folder.Run(storage, before).judge
-    grader = None if judge is None else judges.llm_source_of(_judge(judge, graded_by))
+    llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by))
     dtype = resolve_dtype(settings.dtype or (stored["settings"]["dtype"] if stored else None))
     if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
         chat = settings.long_form and bool(speaker.tokenizer.chat_template)
@@ -90,17 +97,19 @@ def label(
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
-    if jobs and graded_by and not grader:
+    if jobs and graded_by and not llm:
         raise InputError(
             f"{storage.path} is graded by {graded_by['name']}. Repeat --judge to extend it."
         )
-    stages = [job.key for job in jobs], grader and grader.identity, p_true
+    stages = [job.key for job in jobs], llm and llm.identity, p_true
     hosts.agree(digest(run.manifest, stages, resources.mesh), _ONE_FOLDER)
     if done:
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
     if limit is not None and any(rank >= limit for _, rank in done):
         _log.warning("The run holds questions beyond the limit of %d. They stay part of it.", limit)
     plan = _plan(speaker, reader, labeller, jobs, resources) if jobs else None
+    if not settings.prompt.with_context and (unused := sum(bool(x.question.context) for x in jobs)):
+        _log.warning("%d questions have a context, which is not used without --context.", unused)
     with sole_writer(storage, "label"):
         if hosts.gather(
             (folder.read_manifest(storage), storage.list("rows")) != (stored, files)
@@ -113,10 +122,10 @@ def label(
         run = folder.open_run(out)
         if jobs and run.unclustered:
             _log.warning(_UNCLUSTERED, run.unclustered)
-        if grader:
+        if llm:
             gc.collect()  # frees the models that are done with
-            run = grade(run, grader, resources)
-        if p_true or (has_p_true(run) and (jobs or grader)):  # once asked for, it is kept whole
+            run = grade(run, llm, resources)
+        if p_true or (has_p_true(run) and (jobs or llm)):  # once asked for, it is kept whole
             gc.collect()
             add_p_true(run, speaker, resources)
     return run
@@ -141,7 +150,7 @@ def _check_tasks(tasks: Sequence[Task], settings: Settings, is_judged: bool, p_t
         has_references = any(question.answers for question in task.questions)
         if settings.prompt.with_context and not any(q.context for q in task.questions):
             raise InputError(f"{task.name} has no context to put in the prompt.")
-        if p_true and not (has_references and (is_judged or not settings.long_form)):
+        if p_true and not (has_references and (is_judged or settings.is_graded)):
             lacking = "a --judge to grade long answers" if has_references else "reference answers"
             raise InputError(
                 f"p(True) learns from graded examples, so {task.name} needs {lacking}."
@@ -176,8 +185,11 @@ def _fill(
     _log.info("Loading %s and %s in %s, mesh %dx%d.", *names, dtype, *plan.mesh)
     judge = reader.load(dtype, plan.team, plan.judge_memory)
     decoder = decoder_loading.load_decoder(speaker, dtype, plan.team.devices)
-    if hosts.is_first() and folder.read_manifest(run.storage) is None:
-        run.storage.write_json(folder.MANIFEST, run.manifest)
+    if hosts.is_first():
+        stored = folder.read_manifest(run.storage)
+        if stored is None or stored["format_version"] < FORMAT_VERSION:  # new rows have new fields
+            current = (stored or run.manifest) | {"format_version": FORMAT_VERSION}
+            run.storage.write_json(folder.MANIFEST, current)
     hosts.wait()
     hosts.agree(digest(folder.read_manifest(run.storage)), _ONE_FOLDER)
 

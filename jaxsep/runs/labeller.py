@@ -21,10 +21,12 @@ from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import Prompt, check_fits, seed_of
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.state import Decoding, Samples
-from jaxsep.sampling.stopping import StopTable, answer_texts, stop_table
+from jaxsep.sampling.stopping import StopTable, answer_replies, stop_table
 from jaxsep.semantics.clustering import cluster, entropy_of_clusters
 from jaxsep.semantics.entailment import Judge
-from jaxsep.semantics.grading import is_correct
+from jaxsep.semantics.equivalence import RULES
+from jaxsep.semantics.grading import grade_reply
+from jaxsep.text.answers import Reply
 
 
 class Labelled(NamedTuple):
@@ -81,17 +83,21 @@ class Labeller:
     def label(
         self, model: Decoder, judge: Judge, jobs: Sequence[Job], memory: float = math.inf
     ) -> Iterator[Labelled]:
-        answered = (
-            ((job, samples, texts), one_line(job.question.question), texts[1:])
-            for job, samples, texts in self.answered(model, jobs, memory)
-        )
-        for (job, samples, texts), cluster_ids in cluster(judge, answered, self.settings.fast):
-            row = None if cluster_ids is None else self._row(job, samples, texts, cluster_ids)
+        rule = RULES[self.settings.clustering]
+
+        def to_cluster() -> Iterator[tuple[Any, str, list[str | None]]]:
+            for job, samples, replies in self.answered(model, jobs, memory):
+                question = one_line(job.question.question)
+                answers = [rule.compared(question, reply) for reply in replies[1:]]
+                yield (job, samples, replies), question, answers
+
+        for (job, samples, replies), ids in cluster(judge, to_cluster(), rule, self.settings.fast):
+            row = None if ids is None else self._row(job, samples, replies, ids)
             yield Labelled(job.key, row, np.stack([samples.tbg, samples.slt[0]]))
 
     def answered(
         self, model: Decoder, jobs: Sequence[Job], memory: float, prefix: Prefix | None = None
-    ) -> Iterator[tuple[Job, Samples, list[str]]]:
+    ) -> Iterator[tuple[Job, Samples, list[Reply]]]:
         generated = (
             (alike[index], samples)
             for alike in by_prompt(jobs)
@@ -101,14 +107,15 @@ class Labeller:
         )
         for job, samples in generated:
             check_finite(job, samples.log_probs, samples.entropies, samples.tbg, samples.slt)
-            yield job, samples, answer_texts(self.tokenizer, self.config, samples.drawn_tokens())
+            yield job, samples, answer_replies(self.tokenizer, self.config, samples.drawn_tokens())
 
     @functools.cached_property
     def _stop(self) -> StopTable:
         return stop_table(self.config, self.tokenizer)
 
-    def _row(self, job: Job, samples: Samples, texts: list[str], cluster_ids: list[int]) -> Row:
-        question = job.question
+    def _row(self, job: Job, samples: Samples, replies: list[Reply], cluster_ids: list[int]) -> Row:
+        question, settings = job.question, self.settings
+        grade = grade_reply(settings.grader, replies[0], question.answers, question.question)
         return Row(
             task=job.task,
             rank=job.rank,
@@ -117,16 +124,17 @@ class Labeller:
             answers=list(question.answers),
             passage=question.passage,
             prompt=job.prompter.text(question.question, question.context),
-            answer=texts[0],
-            samples=texts[1:],
+            answer=replies[0].text,
+            samples=[reply.text for reply in replies[1:]],
             cluster_ids=cluster_ids,
             semantic_entropy=entropy_of_clusters(cluster_ids),
-            correct=None if self.settings.long_form else is_correct(texts[0], question.answers),
+            correct=grade if settings.is_graded else None,
             prompt_tokens=job.prompt.tokens.tolist(),
             tokens=samples.drawn_tokens(),
             lengths=samples.lengths.tolist(),
             log_probs=_ragged(samples.log_probs, samples.scored),
             entropies=_ragged(samples.entropies, samples.scored),
+            truncated=[reply.is_cut for reply in replies],
         )
 
 

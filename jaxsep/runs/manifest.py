@@ -10,7 +10,8 @@ from jaxsep.data.questions import Question, Task, one_line
 if TYPE_CHECKING:
     from jaxsep.models.decoder import DecoderConfig
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+PAPERS_RULES = {"grader": "f1", "clustering": "entailment"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +27,19 @@ class Settings:
     layers: tuple[int, ...] | None = None  # None: every layer
     prompt: PromptTemplate = dataclasses.field(default_factory=PromptTemplate)
     own_demonstrations: bool = False  # each task gives its own, in place of the prompt's
-    long_form: bool = False  # only a judge can grade, and training leaves out middling entropies
+    long_form: bool = False  # answers are sentences, and training leaves out middling entropies
     fast: bool = False  # answers with no word in common are taken to differ, unread
+    grader: str = "values"  # or "f1"
+    clustering: str = "values"  # or "entailment"
 
     @classmethod
     def of_form(cls, long_form: bool) -> "Settings":
         return cls(max_new_tokens=100, prompt=LONG_FORM, long_form=True) if long_form else cls()
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether answers get a grade without a judge. Token F1 cannot grade a sentence."""
+        return not (self.long_form and self.grader == "f1")
 
     def questions(self, task: Task) -> list[Question]:
         """Those to label, in order. A question's place here is its rank."""
@@ -57,6 +65,8 @@ def upgrade(settings: dict[str, Any], version: int) -> None:
     """Adds what a run's or a detector's settings left unsaid in that format."""
     if version == 1:
         settings["fast"], settings["prompt"]["drops_end_token"] = False, False
+    if version <= 2:
+        settings.update(PAPERS_RULES)
 
 
 def check_fields(manifest: dict[str, Any]) -> None:

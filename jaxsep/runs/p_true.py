@@ -16,7 +16,7 @@ from jaxsep.models import decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder, DecoderConfig, Sites
 from jaxsep.models.layers import resolve_dtype
-from jaxsep.probes.folds import question_key
+from jaxsep.probes.folds import wording_key
 from jaxsep.runs import planning
 from jaxsep.runs.folder import Row, Run
 from jaxsep.runs.manifest import Resources
@@ -107,7 +107,7 @@ def _case(row: Row) -> str:
 
 def _related(first: Row, second: Row) -> bool:
     same_passage = first.passage is not None and first.passage == second.passage
-    return same_passage or question_key(first.question) == question_key(second.question)
+    return same_passage or wording_key(first.question) == wording_key(second.question)
 
 
 def _example_sets(rows: Sequence[Row]) -> dict[str, list[list[Row]]]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 
 from jaxsep.errors import InputError
 from jaxsep.models.decoder import DecoderConfig
+from jaxsep.text.answers import Reply
 
 STOP_STRINGS = ("\n", "Question:", "Context:")
 
@@ -94,6 +95,19 @@ def answer_texts(
     without_ends = [[t for t in tokens if t not in config.end_tokens] for tokens in drawn]
     stop = _any_of(stop_strings)
     return [stop.split(text.lstrip())[0].rstrip() for text in _decode(tokenizer, without_ends)]
+
+
+def answer_replies(
+    tokenizer: Any, config: DecoderConfig, drawn: Sequence[Sequence[int]]
+) -> list[Reply]:
+    """Returns the answers in these drawn tokens, each marked if it never came to a stop."""
+    ends, stop = {*config.end_tokens, tokenizer.eos_token_id}, _any_of(STOP_STRINGS)
+    has_stopped = (
+        not ends.isdisjoint(tokens) or stop.search(text.lstrip())
+        for tokens, text in zip(drawn, _decode(tokenizer, list(map(list, drawn))), strict=True)
+    )
+    texts = answer_texts(tokenizer, config, drawn)
+    return [Reply(text, not stopped) for text, stopped in zip(texts, has_stopped, strict=True)]
 
 
 def _any_of(strings: Sequence[str]) -> re.Pattern[str]:

@@ -1,4 +1,4 @@
-"""Greedy clustering by two-way entailment, with pairs batched across questions.
+"""Greedy clustering by meaning, with the judge's pairs batched across questions.
 
 An answer joins the first cluster whose first member it is equivalent to. So the first answer left
 founds a cluster, and every other answer left must be compared with it: those comparisons run side
@@ -14,7 +14,8 @@ import numpy as np
 
 from jaxsep.kernels.entropy import discrete_semantic_entropy
 from jaxsep.ordering import in_order
-from jaxsep.semantics.entailment import Judge, Pair
+from jaxsep.semantics.entailment import Judge, Pair, Verdict
+from jaxsep.semantics.equivalence import ByEntailment, Check, Rule
 from jaxsep.semantics.screening import may_agree
 
 Item = TypeVar("Item")
@@ -22,20 +23,23 @@ _Rounds = Generator[list[Pair], list[Any], list[int]]
 
 
 def cluster(
-    judge: Judge, questions: Iterable[tuple[Item, str, Sequence[str]]], fast: bool = False
+    judge: Judge,
+    questions: Iterable[tuple[Item, str, Sequence[str | None]]],
+    rule: Rule = ByEntailment,
+    fast: bool = False,
 ) -> Iterator[tuple[Item, list[int] | None]]:
     """Takes (item, question, answers) and yields (item, cluster ids) as each question finishes.
 
     Questions are read only as fast as the judge needs them, so the input can be a stream. A
-    question has no ids if the judge gave no verdict on one of its pairs. With `fast`, the judge
-    sees only the pairs that `may_agree`.
+    question has no ids if the judge gave no verdict on one of its pairs. A missing answer (None)
+    is a cluster of its own. With `fast`, the judge sees only the pairs that `may_agree`.
     """
     unread, in_progress = iter(questions), 0
     while True:
         if (judge.wants_more or not in_progress) and (entry := next(unread, None)):
             item, question, answers = entry
             in_progress += 1
-            ready = [_Question(item, _rounds(question, answers, fast))]
+            ready = [_Question(item, _rounds(rule(judge, question), answers, fast))]
         elif in_progress:
             ready = [owner for (owner, at), verdict in judge.decide() if owner.record(at, verdict)]
         else:
@@ -47,19 +51,10 @@ def cluster(
 
 
 def cluster_in_order(
-    judge: Judge, questions: Iterable[tuple[str, Sequence[str]]]
+    judge: Judge, questions: Iterable[tuple[str, Sequence[str | None]]], rule: Rule
 ) -> Iterator[list[int] | None]:
-    """The same for (question, answers), yielded in the order given."""
-    return in_order(cluster(judge, ((n, *entry) for n, entry in enumerate(questions))))
-
-
-def as_statement(question: str, answer: str) -> str:
-    """What a judge reads of an answer."""
-    return f"{question} {answer}"
-
-
-def as_pair(question: str, first: str, second: str) -> Pair:
-    return as_statement(question, first), as_statement(question, second)
+    """Yields the cluster ids of each (question, answers), in the order given."""
+    return in_order(cluster(judge, ((n, *entry) for n, entry in enumerate(questions)), rule))
 
 
 def entropy_of_clusters(ids: Sequence[int]) -> float:
@@ -72,26 +67,35 @@ def _entropy_of_sizes(sizes: tuple[int, ...]) -> float:
     return float(discrete_semantic_entropy(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)))
 
 
-def _rounds(question: str, answers: Sequence[str], fast: bool) -> _Rounds:
+def _rounds(rule: ByEntailment, answers: Sequence[str | None], fast: bool) -> _Rounds:
     """Yields the pairs that the greedy rule needs next, and is sent their verdicts."""
 
-    def entailed(pairs: dict[str, Pair]) -> Generator[list[Pair], list[bool], dict[str, Pair]]:
-        asked = [as_pair(question, *answers) for answers in pairs.values()]
-        verdicts = (yield asked) if asked else []
-        return {answer: pairs[answer] for answer, yes in zip(pairs, verdicts, strict=True) if yes}
+    def passing(checks: dict[str, list[Check]]) -> Generator[list[Pair], list[Verdict], list[str]]:
+        asked = [(answer, check) for answer, own in checks.items() for check in own]
+        verdicts = (yield [check.pair for _, check in asked]) if asked else []
+        failed = {answer for (answer, x), got in zip(asked, verdicts, strict=True) if got < x.least}
+        return [answer for answer in checks if answer not in failed]
 
-    left = list(dict.fromkeys(answers))
-    ids: dict[str, int] = {}
+    left = list(dict.fromkeys(answer for answer in answers if answer is not None))
+    founders: dict[str | None, str] = {}
     while left:
         founder, *others = left
-        near = [a for a in others if not fast or may_agree(question, founder, a)]
-        # A shorter answer seldom entails a longer one, and a "no" saves the other direction.
-        shorter_first = {a: (a, founder) if len(a) < len(founder) else (founder, a) for a in near}
-        one_way = yield from entailed(shorter_first)
-        both_ways = yield from entailed({a: (pair[1], pair[0]) for a, pair in one_way.items()})
-        ids |= dict.fromkeys([founder, *both_ways], max(ids.values(), default=-1) + 1)
-        left = [answer for answer in others if answer not in both_ways]
-    return [ids[answer] for answer in answers]
+        found = {answer: rule.checks(founder, answer) for answer in others}
+        checks = {
+            answer: own
+            for answer, own in found.items()
+            if own is not None
+            and not (own and fast and not may_agree(rule.question, founder, answer))
+        }
+        # Most answers fail their first check, which spares them the rest.
+        hopeful = yield from passing({answer: own[:1] for answer, own in checks.items()})
+        members = [founder]
+        for answer in (yield from passing({answer: checks[answer][1:] for answer in hopeful})):
+            members += [answer] * rule.admits(members, answer)
+        founders |= dict.fromkeys(members, founder)
+        left = [answer for answer in others if answer not in founders]
+    ids: dict[str | int, int] = {}
+    return [ids.setdefault(founders.get(x, n), len(ids)) for n, x in enumerate(answers)]
 
 
 class _Question(Generic[Item]):
@@ -99,11 +103,11 @@ class _Question(Generic[Item]):
 
     def __init__(self, item: Item, rounds: _Rounds):
         self.item, self.rounds = item, rounds
-        self.verdicts: list[bool | None] = []
+        self.verdicts: list[Verdict | None] = []
         self.ids: list[int] | None = None
         self.missing = 0
 
-    def record(self, index: int, verdict: bool | None) -> bool:
+    def record(self, index: int, verdict: Verdict | None) -> bool:
         """Whether that completes the round."""
         self.verdicts[index] = verdict
         self.missing -= 1
@@ -116,7 +120,7 @@ class _Question(Generic[Item]):
         except StopIteration as done:
             self.ids = done.value
             return False
-        self.verdicts, self.missing = [False] * len(pairs), len(pairs)
+        self.verdicts, self.missing = [Verdict.NEUTRAL] * len(pairs), len(pairs)
         for index, pair in enumerate(pairs):
             judge.submit((self, index), pair)
         return True

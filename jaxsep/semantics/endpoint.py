@@ -12,13 +12,18 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from jaxsep.caches import cache_folder
+from jaxsep.data.completions import as_plain_data, read_samples
 from jaxsep.data.questions import digest
+from jaxsep.data.records import Record
 from jaxsep.errors import InputError
 from jaxsep.semantics.verdicts import read_verdict
 
 KEY_VARIABLE = "JAXSEP_JUDGE_KEY"
 _OPENAI_KEY_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
 _RETRIES, _TIMEOUT_SECONDS, _CONNECT_SECONDS = 6, 120, 5
+# A verdict is one word. A longer cap is for models that reason first, and is not the first try
+# because a server counts it against the model's context.
+_SHORT_REPLY, _LONG_REPLY = 64, 4096
 # How Azure, OpenAI, llama.cpp and vLLM decline a prompt that is flagged or too long.
 _DECLINED = re.compile(
     "content_filter|invalid_prompt|context_length_exceeded"
@@ -78,7 +83,7 @@ class EndpointReferee:
             max_retries=_RETRIES,
             timeout=openai.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS),
         )
-        self._options: dict[str, Any] = {"temperature": 0}
+        self._options: dict[str, Any] = {"temperature": 0, "max_tokens": _SHORT_REPLY}
         self._has_declined = False
         # The client also takes headers from the environment, and they may hold secrets.
         custom = [
@@ -128,8 +133,8 @@ class EndpointReferee:
             # The error's own text leaves out its code, and why a connection failed.
             detail = getattr(error, "body", None) or error.__cause__ or ""
             cause = f"Error {status}: {detail}" if status else f"{error} {detail}"
-            if status == 400 and options and "temperature" in cause:
-                self._options = {}  # reasoning models take none
+            if status == 400 and (accepted := _without_rejected(options, cause)) != options:
+                self._options = accepted
                 return self._reply(prompt)
             if _DECLINED.search(cause):  # stopping would stop every rerun at the same prompt
                 if not self._has_declined:
@@ -142,8 +147,14 @@ class EndpointReferee:
             raise self._failure(
                 f"expected a chat completion; got {getattr(response, 'error', response)}"
             )
-        message = response.choices[0].message if response.choices else None
-        return message.content if message and isinstance(message.content, str) else ""
+        choices = as_plain_data(response.choices[:1])
+        replies = (x.reply for own in choices for x in read_samples(Record("The judge", {}), own))
+        if (reply := next(replies, None)) is None or reply.refused:
+            return ""
+        if reply.truncated and _SHORT_REPLY in options.values():
+            self._options = {k: _LONG_REPLY if x == _SHORT_REPLY else x for k, x in options.items()}
+            return self._reply(prompt)
+        return reply.text
 
     def _failure(self, cause: str) -> InputError:
         """A server's complaint may quote the key, in whole or in part."""
@@ -151,6 +162,16 @@ class EndpointReferee:
         parts = [key[n : n + 6] for n in range(max(len(key) - 5, bool(key)))]
         said = ("[key]" if any(part in word for part in parts) else word for word in cause.split())
         return InputError(f"The judge at {self.endpoint.url} failed: {' '.join(said):.300}")
+
+
+def _without_rejected(options: dict[str, Any], complaint: str) -> dict[str, Any]:
+    """OpenAI's reasoning models take no temperature, and have another name for the cap."""
+    options = {
+        name: x for name, x in options.items() if name != "temperature" or name not in complaint
+    }
+    if "max_tokens" in options and "max_completion_tokens" in complaint:
+        options["max_completion_tokens"] = options.pop("max_tokens")
+    return options
 
 
 def _open_cache() -> sqlite3.Connection:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import enum
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -27,6 +28,14 @@ _LONGEST_TOKEN = 32  # characters
 _BATCHES_AHEAD = 8  # enough waiting pairs to fill a batch with ones of similar length
 
 
+class Verdict(enum.IntEnum):
+    """What a premise says of a hypothesis, in rising order of support."""
+
+    CONTRADICTION = -1
+    NEUTRAL = 0
+    ENTAILMENT = 1
+
+
 class Judge(Protocol):
     """Decides entailment for pairs, in whatever batches and order suit it."""
 
@@ -34,15 +43,22 @@ class Judge(Protocol):
     def wants_more(self) -> bool:
         """Whether more waiting pairs would make its batches better."""
 
+    @property
+    def max_tokens(self) -> float:
+        """How many tokens of a pair it reads."""
+
+    def count_tokens(self, text: str) -> int: ...
+
     def submit(self, ticket: Hashable, pair: Pair) -> None: ...
 
-    def decide(self) -> Sequence[tuple[Any, bool | None]]:
+    def decide(self) -> Sequence[tuple[Any, Verdict | None]]:
         """Tickets and verdicts for one or more of the waiting pairs. None is no verdict."""
 
 
 def decide_all(judge: Judge, pairs: Sequence[Pair]) -> list[bool | None]:
-    """The verdicts in order, from a judge that has no other pair waiting."""
-    return _all_results(judge, pairs, judge.decide)
+    """Returns whether each premise entails its hypothesis. No other pair may be waiting."""
+    verdicts = _all_results(judge, pairs, judge.decide)
+    return [None if verdict is None else verdict == Verdict.ENTAILMENT for verdict in verdicts]
 
 
 def _all_results(
@@ -119,9 +135,14 @@ class NliJudge:
     def submit(self, ticket: Hashable, pair: Pair) -> None:
         self._submitted.append((ticket, pair))
 
-    def decide(self) -> list[tuple[Any, bool]]:
+    def count_tokens(self, text: str) -> int:
+        return len(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def decide(self) -> list[tuple[Any, Verdict]]:
         tickets, logits = self._next_logits()
-        return list(zip(tickets, (logits.argmax(-1) == self.label).tolist(), strict=True))
+        # A model with two labels cannot say that it is merely neutral.
+        verdicts = [Verdict.__members__.get(x.upper(), Verdict.CONTRADICTION) for x in self.labels]
+        return [(x, verdicts[n]) for x, n in zip(tickets, logits.argmax(-1), strict=True)]
 
     def probabilities(self, pairs: Sequence[Pair]) -> Float[np.ndarray, "pairs labels"]:
         """In the order of `labels`. No other pair may be waiting."""
@@ -146,7 +167,7 @@ class NliJudge:
         return tickets, logits
 
     def encode(self, pairs: Sequence[Pair]) -> list[list[int]]:
-        """Too long a pair loses the start of its texts, so that the answers at their ends stay."""
+        """Too long a pair, which only the papers' rule sends, loses the start of its texts."""
         self.tokenizer.truncation_side = "left"
         kept = slice(-_LONGEST_TOKEN * self.max_tokens, None)  # the rest need not be tokenized
         premises, hypotheses = ([text[kept] for text in side] for side in zip(*pairs, strict=True))

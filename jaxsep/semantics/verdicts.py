@@ -1,12 +1,14 @@
 """A language model as the judge of entailment and of correctness."""
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
 from jaxsep.data.questions import one_line
-from jaxsep.semantics.entailment import Pair
-from jaxsep.semantics.grading import token_f1
+from jaxsep.semantics.entailment import Pair, Verdict
+from jaxsep.semantics.token_f1 import token_f1
+from jaxsep.text.answers import without_reasoning
 
 # Both are from appendix D.2 of Kossen et al. (2024).
 _ENTAILMENT = (
@@ -46,7 +48,7 @@ def read_verdict(reply: str, words: Sequence[str]) -> str | None:
     >>> [read_verdict(reply, ["yes", "no"]) for reply in replies]
     ['yes', None, None]
     """
-    plain = re.sub(r"[*_`\"'“”]", "", reply.rpartition("</think>")[2]).strip().lower()
+    plain = re.sub(r"[*_`\"'“”]", "", without_reasoning(reply)).strip().lower()
     word = f"({'|'.join(words)})"
     alone = r" *(?:$|[.,!:;\n(\u2013\u2014]|- )"
     if not (found := re.match(rf"\W*{_LEAD_IN}{word}{alone}", plain)):
@@ -59,6 +61,8 @@ def read_verdict(reply: str, words: Sequence[str]) -> str | None:
 
 
 class LlmJudge:
+    max_tokens = math.inf  # too long a prompt is refused, and never cut
+
     def __init__(self, referee: Referee):
         self.referee = referee
         self._waiting: list[tuple[Hashable, Pair]] = []
@@ -70,15 +74,18 @@ class LlmJudge:
     def wants_more(self) -> bool:
         return len(self._waiting) < self.referee.batch
 
+    def count_tokens(self, text: str) -> int:
+        return len(text.split())
+
     def submit(self, ticket: Hashable, pair: Pair) -> None:
         self._waiting.append((ticket, pair))
 
-    def decide(self) -> list[tuple[Any, bool | None]]:
+    def decide(self) -> list[tuple[Any, Verdict | None]]:
         taken, self._waiting = self._waiting, []
         prompts = [_ENTAILMENT.format(*map(one_line, pair)) for _, pair in taken]
         words = self.referee.choose(prompts, ("entailment", "contradiction", "neutral"))
         return [
-            (ticket, None if word is None else word == "entailment")
+            (ticket, None if word is None else Verdict[word.upper()])
             for (ticket, _), word in zip(taken, words, strict=True)
         ]
 
@@ -91,6 +98,7 @@ class LlmJudge:
 
 def _correctness_prompt(question: str, references: Sequence[str], answer: str) -> str:
     """A question can have hundreds of aliases. Those closest to the answer are shown."""
+    answer = without_reasoning(answer)
     closest = sorted(references, key=lambda reference: -token_f1(answer, reference))
     expected = " or ".join(closest[:_REFERENCES_SHOWN])
     return _CORRECTNESS.format(*map(one_line, (question, expected, answer.rstrip("."))))

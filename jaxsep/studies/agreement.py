@@ -13,9 +13,9 @@ from jaxsep.data.demonstrations import plain_answer
 from jaxsep.data.questions import Question, one_line
 from jaxsep.errors import InputError
 from jaxsep.runs.folder import Row, Run
-from jaxsep.semantics.clustering import as_pair
 from jaxsep.semantics.entailment import Judge, Pair, decide_all
-from jaxsep.semantics.grading import is_correct, words
+from jaxsep.semantics.equivalence import as_pair
+from jaxsep.semantics.token_f1 import passes_f1, words
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.studies.bench import Records, Tables
 from jaxsep.training.evaluate import Bootstrap, estimate
@@ -58,7 +58,7 @@ def _on_controls(rows: Sequence[Row], judge: LlmJudge, nli: Judge) -> Records:
     own = [plain_answer(Question("", "", tuple(row.answers))) or row.answers[0] for row in rows]
     cases = []
     for number, row in enumerate(rows):
-        others = [x for x in (*own[number:], *own[:number]) if not is_correct(x, row.answers)]
+        others = [x for x in (*own[number:], *own[:number]) if not passes_f1(x, row.answers)]
         cases += [(row, own[number], other) for other in others[:1]]
     said, reworded = "The answer is {}.", "It is {}."
     same = [_pair(row, said.format(a), reworded.format(a)) for row, a, _ in cases]

@@ -14,7 +14,7 @@ from jaxsep.dialogue.planting import ANSWER_TYPES
 from jaxsep.dialogue.scoring import Scorer, as_records, moments_of, padded
 from jaxsep.kernels.consistency import turn_scores
 from jaxsep.kernels.metrics import auroc
-from jaxsep.semantics.grading import is_correct
+from jaxsep.semantics.token_f1 import passes_f1
 from jaxsep.studies.bench import Records, Tables
 from jaxsep.training.evaluate import Bootstrap, Draws, estimate
 
@@ -141,7 +141,7 @@ def _correlation(turns: Turns) -> Iterator[dict[str, Any]]:
         ],
     }
     for outcome, expected in references.items():
-        correct = list(map(is_correct, turns["answer"].tolist(), expected))
+        correct = list(map(passes_f1, turns["answer"].tolist(), expected))
         known, y = (
             np.array([x is not None for x in correct]),
             np.array([x is False for x in correct]),

@@ -10,7 +10,7 @@ from jaxsep.detector import calibration, evidence
 from jaxsep.detector.head import Head
 from jaxsep.detector.ridge import fit_ridge
 from jaxsep.detector.stored import Parts, keys_of
-from jaxsep.probes.folds import question_key
+from jaxsep.probes.folds import wording_key
 from jaxsep.runs.folder import POSITIONS
 from jaxsep.training.probing import Prober
 
@@ -30,10 +30,10 @@ class Signals:
             "slt": np.array([-sum(row.log_probs[0]) for row in rows]),
             "tbg": np.array([row.entropies[0][0] for row in rows]),
         }
-        long_form = run.manifest["settings"]["long_form"]
-        self.doubts = np.array([evidence.doubt(row, long_form) for row in rows])
+        settings = run.manifest["settings"]
+        self.disagreements = np.array([evidence.disagreement(row, settings) for row in rows])
         # A repeat would predict its twin, and make the weakest penalty look best.
-        last = {(question_key(row.question), row.passage): n for n, row in enumerate(rows)}
+        last = {(wording_key(row.question), row.passage): n for n, row in enumerate(rows)}
         self._distinct = np.isin(np.arange(len(rows)), list(last.values()))
         # Each is asked for more than once.
         self.head, self.tested = functools.cache(self._head), functools.cache(self._tested)
@@ -57,7 +57,7 @@ class Signals:
 
     def _fit(self, at: str, used: Bool[np.ndarray, " rows"]) -> Head:
         extras = np.log1p(self.surprisals[at])[used, None]
-        fit = fit_ridge(self.states[at][used], extras, self.doubts[used])
+        fit = fit_ridge(self.states[at][used], extras, self.disagreements[used])
         return Head(fit.center[None], fit.weights[None], fit.extra_weights[0], fit.bias)
 
 
@@ -91,8 +91,8 @@ class Fitted:
     @functools.cached_property
     def measures(self) -> Float[np.ndarray, " rows"]:
         """What a cascade would find by sampling."""
-        long_form = self.prober.run.manifest["settings"]["long_form"]
-        return np.array([evidence.measured(row, long_form) for row in self.prober.rows])
+        settings = self.prober.run.manifest["settings"]
+        return np.array([evidence.measured(row, settings) for row in self.prober.rows])
 
     @functools.cached_property
     def evidence_line(self) -> list[float]:

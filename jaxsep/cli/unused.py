@@ -1,0 +1,42 @@
+"""Flags that have no effect beside the others that were given."""
+
+from collections.abc import Iterator
+
+from absl import flags
+
+from jaxsep.cli.label import SAMPLING
+from jaxsep.data.readers import DEMO
+
+_COLUMNS = ("question_column", "answer_column", "context_column", "id_column")
+
+
+def unused_flags(values: flags.FlagValues) -> Iterator[str]:
+    """Yields a sentence for each reason that some of the given flags do nothing."""
+    for names, reason in _conditions(values):
+        if given := [f"--{name}" for name in names if name in values and values[name].present]:
+            yield f"{', '.join(given)} {'have' if given[1:] else 'has'} no effect {reason}."
+
+
+def _conditions(values: flags.FlagValues) -> Iterator[tuple[tuple[str, ...], str]]:
+    def value(name: str) -> object:
+        return values[name].value if name in values else None
+
+    def lacks(name: str) -> bool:
+        return name in values and value(name) is None
+
+    if not (value("nli_url") or value("judge_url")):
+        yield ("concurrency",), "without an endpoint's address"
+    if lacks("max_error"):
+        yield ("confidence",), "without --max_error"
+    if lacks("cascade"):
+        yield ("nli", "nli_url"), "without --cascade"
+    if value("long_form"):
+        yield ("own_demonstrations",), "with --long_form, which has no demonstrations"
+    if value("data") == [DEMO]:
+        yield _COLUMNS, "on the demo's questions"
+    if value("nli_url") and not (value("model") or "detector" in values):
+        yield ("dtype",), "on an endpoint"
+    if "regenerate" in values and not value("data"):
+        yield ("regenerate",), "without --data"
+    if "regenerate" in values and value("data") and not value("model"):
+        yield (*SAMPLING, "long_form", "mesh"), "without --model"

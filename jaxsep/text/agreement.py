@@ -1,0 +1,133 @@
+"""What the words and values of two answers say of whether they mean the same."""
+
+import functools
+import itertools
+import re
+
+from jaxsep.text import options, values, words
+from jaxsep.text.mentions import Mentions
+from jaxsep.text.polarity import yes_or_no
+from jaxsep.text.terms import Terms, content, read_terms, unasked, with_versions
+
+_LEAD_IN = words.ARTICLES | words.word_set("it that is was in on at by")
+_PHRASE = 2  # terms, within which a plain word belongs to the name before it
+
+
+def settle(question: str, first: str, second: str) -> bool | None:
+    """Returns whether two answers mean the same, or None if their words cannot tell.
+
+    >>> [settle("How far?", "2 km", x) for x in ("It is 2,000 metres.", "2 miles", "Not far")]
+    [True, False, None]
+    """
+    if offered := options.read_options(question):
+        picks = [options.picked_option(answer, offered) for answer in (first, second)]
+        if None not in picks:
+            return picks[0] == picks[1]
+    letters = [options.bare_letter(answer) for answer in (first, second)]
+    if None not in letters:
+        return letters[0] == letters[1]
+    versions = [with_versions(question, answer) for answer in (first, second)]
+    if versions != [first, second]:
+        named = [set(re.findall(r"\d+(?:\.\d+)+", answer)) for answer in versions]
+        if all(named) and named[0].isdisjoint(named[1]):
+            return False
+    asked, ours, theirs = map(read_terms, (question, first, second))
+    if not (ours and theirs):
+        return first == second
+    if _are_worded_alike(ours, theirs):
+        return True
+    said, other = yes_or_no(ours, asked), yes_or_no(theirs, asked)
+    if None not in (said, other) and (said != other or min(len(ours), len(theirs)) == 1):
+        return said == other
+    if ours[-1].sentence or theirs[-1].sentence:  # those are compared a sentence at a time
+        return None
+    return False if have_other_values(question, first, second) else None
+
+
+def have_other_values(question: str, first: str, second: str) -> bool:
+    """Whether each of two sentences has a value of one kind that the other lacks."""
+    asked, ours, theirs = map(read_terms, (question, first, second))
+    lone = [
+        [
+            term
+            for term in (unasked(own, asked) or own)
+            if term.value and not any(x.value and values.agree(term.value, x.value) for x in other)
+        ]
+        for own, other in ((ours, theirs), (theirs, ours))
+    ]
+    is_bare = all(len(content(terms)) == 1 for terms in (ours, theirs))
+    return any(
+        x.value and y.value and (is_bare or values.are_comparable(x.value, y.value))
+        for x, y in itertools.product(*lone)
+        if not (x.is_denied or y.is_denied)
+    )
+
+
+def share_their_point(question: str, first: str, second: str) -> bool:
+    """Whether each answer gives what the other leads with, as the grader would find it.
+
+    >>> share_their_point("Who wrote Emma?", "Austen", "Jane Austen wrote it in Chawton.")
+    True
+    """
+    question = options.without_options(question)
+    points = [_point(question, answer) for answer in (first, second)]
+    if not all(points) or any(term.word == "or" for point in points for term in point):
+        return False
+    if all(len(point) == 1 and point[0].value for point in points):  # one may be more precise
+        return values.agree(points[0][0].value, points[1][0].value)  # type: ignore[arg-type]
+    return _mentions(question, first).gives(points[1]) and _mentions(question, second).gives(
+        points[0]
+    )
+
+
+@functools.lru_cache(1 << 10)
+def _mentions(question: str, answer: str) -> Mentions:
+    return Mentions(read_terms(answer), read_terms(question))
+
+
+@functools.lru_cache(1 << 10)
+def _point(question: str, answer: str) -> Terms:
+    """Returns the first phrase with a name or value that an answer adds to its question.
+
+    An answer without one makes its point with all that its first sentence adds.
+    """
+    terms = read_terms(answer)
+    if not (new := unasked(terms, read_terms(question))):
+        return ()
+    is_new = set(new).__contains__
+    own = [term for term in terms if term.sentence == new[0].sentence]
+
+    def is_name(at: int) -> bool:
+        return at < len(own) and is_new(own[at]) and (own[at].is_capitalised or bool(own[at].value))
+
+    if (start := next(filter(is_name, range(len(own))), None)) is None:
+        return tuple(term for term in own if is_new(term) or not term.is_content)
+    end = start + 1
+    while end < len(own) and (own[end].is_joined or own[end].mark == "."):
+        is_link = own[end].word in ("and", "or", "of") and is_name(end + 1)
+        if not (is_link or is_name(end) or (is_new(own[end]) and end - start < _PHRASE)):
+            break
+        end += 1
+    is_described = start > 0 and own[start].is_joined and is_new(own[start - 1])
+    return tuple(own[start - is_described : end])
+
+
+def _are_worded_alike(first: Terms, second: Terms) -> bool:
+    """Whether they differ only in case, punctuation, articles, a lead-in or how values look."""
+    ours, theirs = (
+        [
+            term
+            for term in itertools.dropwhile(
+                lambda x: x.word in _LEAD_IN and not x.is_content, terms
+            )
+            if term.is_content or term.word not in words.ARTICLES
+        ]
+        or list(terms)
+        for terms in (first, second)
+    )
+    return len(ours) == len(theirs) and all(
+        values.states(x.value, y.value) and values.states(y.value, x.value)
+        if x.value and y.value
+        else x.word == y.word
+        for x, y in zip(ours, theirs, strict=True)
+    )
