@@ -33,6 +33,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("planted", 200, "How many get a planted change.", 2, None, values)
     flags.DEFINE_integer("max_words", 70, "In a passage.", 1, None, values)
     command.define_scoring(values)
+    values.set_default("clustering", "entailment")  # as in the paper
 
 
 class Stages:

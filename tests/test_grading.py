@@ -167,6 +167,7 @@ CHOICE = "Which is a mammal?\nA. Trout\nB. Newt\nC. Otter\nD. Heron"
             ["C", "Otter", "c) otter", "The otter is a mammal."],
             ["B", "Newt", "B. Otter", "C or D", "Otter or Newt"],
         ),
+        ("Which version?", ["3.10"], ["Python 3.10", "v3.10"], ["3.1", "3.100"]),
         (CHOICE, ["Otter"], ["(C)", "The answer is C"], ["A", "A trout"]),
         (
             "Which is larger, Paris or Lyon?",

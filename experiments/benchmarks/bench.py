@@ -20,6 +20,8 @@ REQUIREMENTS = {
     "llama_cpp": ["gguf", "ml-dtypes", "safetensors"],
 }
 
+PEERS_RULE = "--clustering=entailment"  # so that both sides do the same work
+
 
 class Side(NamedTuple):
     name: str
@@ -80,7 +82,13 @@ class Bench:
 
     def label(self, count: int, *flags: str, may_compile: bool = False) -> Labelled:
         out = self.scratch / uuid.uuid4().hex
-        job = [f"--model={self.model}", f"--nli={self.nli}", f"--data={self.data}", *flags]
+        job = [
+            f"--model={self.model}",
+            f"--nli={self.nli}",
+            f"--data={self.data}",
+            PEERS_RULE,
+            *flags,
+        ]
 
         def work() -> Measured:
             shutil.rmtree(out, ignore_errors=True)

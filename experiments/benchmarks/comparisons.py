@@ -8,7 +8,7 @@ from typing import Any
 
 import jaxsep
 from experiments.benchmarks import arithmetic, arrays
-from experiments.benchmarks.bench import Bench, Line, Side, side
+from experiments.benchmarks.bench import PEERS_RULE, Bench, Line, Side, side
 from jaxsep.data.readers import read_questions, read_tasks
 from jaxsep.models.checkpoint import Checkpoint
 
@@ -102,7 +102,7 @@ def larger_model(bench: Bench) -> Lines:
 def entropy(bench: Bench) -> Lines:
     rows, saved = bench.workload.rows[: bench.sized(96)], bench.scratch / "saved.json"
     saved.write_text(json.dumps(rows))
-    job = f"--nli={bench.nli}", f"--data={saved}", "--dtype=float32"
+    job = f"--nli={bench.nli}", f"--data={saved}", "--dtype=float32", PEERS_RULE
     whole = bench.warm(lambda: bench.command("entropy", *job))
     ours = Side("", whole.seconds / len(rows), whole.peak_bytes)
     for name, driver in (("UQLM", "uqlm_entropy"), ("LM-Polygraph", "polygraph")):

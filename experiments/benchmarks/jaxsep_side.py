@@ -66,7 +66,7 @@ def scoring(detector: str, data: str, count: int) -> dict[str, Any]:
 
 def dialogue(model: str, nli: str, questions: list[str]) -> dict[str, Any]:
     """Also gives each turn's prompt, for the peer."""
-    first = jaxsep.Conversation(model, nli, dtype="float32")
+    first = jaxsep.Conversation(model, nli, dtype="float32", clustering="entailment")
     assert first.speaker
 
     def talk(asked: list[str]) -> list[Any]:

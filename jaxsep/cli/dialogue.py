@@ -13,8 +13,9 @@ from absl import flags
 
 import jaxsep
 from jaxsep.cli import label
-from jaxsep.cli.flags import define_dtype
+from jaxsep.cli.flags import define_clustering, define_dtype
 from jaxsep.cli.process import converse, print_records, tell
+from jaxsep.cli.unused import note_unused
 from jaxsep.data.dialogues import Dialogue, Turn, read_dialogues
 from jaxsep.defaults import MODEL, NLI
 from jaxsep.errors import InputError
@@ -29,6 +30,7 @@ _TURNS_AT_ONCE = 256  # on a CPU; an accelerator takes more
 def define_flags(values: flags.FlagValues) -> None:
     about = "A file of dialogues: turns, OpenAI-style messages, QuAC, or a table with a turn a row."
     flags.DEFINE_string("data", None, about, values)
+    flags.register_validator("data", lambda _: values["data"].present < 2, "give one file", values)
     flags.DEFINE_string("model", None, f"The language model. At the terminal, {MODEL}.", values)
     about = "Ignore the file's answers and samples, and let the model give them."
     flags.DEFINE_boolean("regenerate", False, about, values)
@@ -43,6 +45,7 @@ def define_scoring(values: flags.FlagValues) -> None:
     flags.DEFINE_string("nli", NLI, "The NLI model.", values)
     flags.DEFINE_float("penalty", 0.1, "The weight of a conflicting sample.", 0, 1, values)
     flags.DEFINE_float("threshold", 0.5, "The risk above which a turn is flagged.", 0, 1, values)
+    define_clustering(values)
     label.define_sampling(values)
     define_dtype(values)
     label.define_mesh(values)
@@ -51,7 +54,9 @@ def define_scoring(values: flags.FlagValues) -> None:
 def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) -> "Conversation":
     sampling = label.sampling_of(values)
     given = {name: getattr(sampling, name) for name in ("long_form", *label.SAMPLING)}
-    given |= {name: getattr(values, name) for name in ("penalty", "threshold", "dtype")}
+    given |= {
+        name: getattr(values, name) for name in ("penalty", "threshold", "clustering", "dtype")
+    }
     return jaxsep.Conversation(model, values.nli, mesh=label.mesh_of(values), **given | more)
 
 
@@ -88,6 +93,8 @@ def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
         _check_room(values, values.model, dialogues)
     conversation = conversation_of(values, values.model, memory=values.memory)
     speaker, scorer = conversation.speaker, conversation.scorer
+    if not speaker:
+        note_unused(values, (*label.SAMPLING, "long_form", "mesh"), "without --model")
     size = _TURNS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 16)
     with tqdm(desc="Scoring", total=sum(len(x.turns) for x in dialogues), unit="turn") as bar:
         for batch in _batches(dialogues, size):
@@ -114,11 +121,15 @@ def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:
 
 def _from_terminal(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
     model = values.model or MODEL
+    note_unused(values, ["regenerate"], "without --data")
     if values.context:
         _check_room(values, model, [Dialogue("1", [Turn("?")], values.context)])
     conversation = conversation_of(values, model, memory=values.memory, context=values.context)
     for turn in converse(conversation.ask):
-        shown = [turn.answer, f"  risk {turn.risk:.2f}, entropy {turn.semantic_entropy:.2f}"]
+        shown = ["(The reply ended before any answer.)" if turn.answer is None else turn.answer]
+        shown += ["  the token limit cut this answer"] * turn.truncated
+        entropy = "" if turn.semantic_entropy is None else f", entropy {turn.semantic_entropy:.2f}"
+        shown.append(f"  risk {turn.risk:.2f}{entropy}")
         if turn.conflicts_with:
             old = conversation.turns[turn.conflicts_with - 1]
             shown.append(f"  conflicts with turn {old.turn}: {old.question} {old.answer}")

@@ -24,7 +24,7 @@ from jaxsep.cli import (
     score,
     train,
 )
-from jaxsep.cli.unused import unused_flags
+from jaxsep.cli.unused import note_all_unused
 from jaxsep.errors import InputError
 from jaxsep.inert import printable
 
@@ -74,8 +74,7 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
         _fail(f"{str(error).rstrip('.')}. See `{name} --help`.", 2)
     try:
         process.set_up()
-        for note in unused_flags(values):
-            process.tell(note)
+        note_all_unused(values)
         if "dtype" in values:  # so it runs a model
             process.import_transformers_alone()
         if "distributed" in values:

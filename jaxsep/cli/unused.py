@@ -1,20 +1,24 @@
 """Flags that have no effect beside the others that were given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from absl import flags
 
-from jaxsep.cli.label import SAMPLING
+from jaxsep.cli.process import tell
 from jaxsep.data.readers import DEMO
 
 _COLUMNS = ("question_column", "answer_column", "context_column", "id_column")
 
 
-def unused_flags(values: flags.FlagValues) -> Iterator[str]:
-    """Yields a sentence for each reason that some of the given flags do nothing."""
+def note_unused(values: flags.FlagValues, names: Iterable[str], reason: str) -> None:
+    """Says in one line that those of these flags that were given do nothing, and why."""
+    if given := [f"--{name}" for name in names if name in values and values[name].present]:
+        tell(f"{', '.join(given)} {'have' if given[1:] else 'has'} no effect {reason}.")
+
+
+def note_all_unused(values: flags.FlagValues) -> None:
     for names, reason in _conditions(values):
-        if given := [f"--{name}" for name in names if name in values and values[name].present]:
-            yield f"{', '.join(given)} {'have' if given[1:] else 'has'} no effect {reason}."
+        note_unused(values, names, reason)
 
 
 def _conditions(values: flags.FlagValues) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -36,7 +40,3 @@ def _conditions(values: flags.FlagValues) -> Iterator[tuple[tuple[str, ...], str
         yield _COLUMNS, "on the demo's questions"
     if value("nli_url") and not (value("model") or "detector" in values):
         yield ("dtype",), "on an endpoint"
-    if "regenerate" in values and not value("data"):
-        yield ("regenerate",), "without --data"
-    if "regenerate" in values and value("data") and not value("model"):
-        yield (*SAMPLING, "long_form", "mesh"), "without --model"

@@ -66,7 +66,7 @@ def message_text(content: Any) -> str | None:
     texts = [
         part if isinstance(part, str) else part.get("text")
         for part in content
-        if isinstance(part, str) or (isinstance(part, Mapping) and not _is_reasoning(part))
+        if isinstance(part, str) or (isinstance(part, Mapping) and not is_reasoning(part))
     ]
     found = [text for text in texts if isinstance(text, str)]
     return "".join(found) if found else None
@@ -79,7 +79,8 @@ def _is_spelled_object(item: Any) -> bool:
     )
 
 
-def _is_reasoning(part: Mapping[str, Any]) -> bool:
+def is_reasoning(part: Mapping[str, Any]) -> bool:
+    """Whether a part of a message's content is the model's reasoning."""
     return bool(part.get("thought")) or any(x in str(part.get("type")) for x in ("think", "reason"))
 
 

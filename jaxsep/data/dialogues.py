@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from jaxsep.data.completions import is_reasoning
 from jaxsep.data.files import label
 from jaxsep.data.limits import check_text
 from jaxsep.data.literals import Cell
@@ -16,6 +17,7 @@ from jaxsep.data.readers import read_records
 from jaxsep.data.records import Record, plain_name
 from jaxsep.data.saved_samples import SavedSamples
 from jaxsep.errors import InputError
+from jaxsep.text.answers import Reply, without_reasoning
 
 MAX_TURNS = 2000
 MARKS = ("kind", "references", "repeats", "planted", "answer_type")  # passed on, never scored
@@ -44,6 +46,19 @@ class Turn:
     samples: list[str] | None = None
     log_likelihoods: list[float] | None = None
     marks: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    truncated: bool = False  # a limit cut the answer
+
+    def with_answer(self, reply: Reply) -> "Turn":
+        """Reasoning is dropped here, so that nothing later compares or remembers it."""
+        return dataclasses.replace(
+            self, answer=without_reasoning(reply.text), truncated=reply.is_cut
+        )
+
+    def with_samples(self, saved: SavedSamples) -> "Turn":
+        """A sample that ends before any answer is left out."""
+        kept = saved.only([n for n, reply in enumerate(saved.replies) if reply.answer is not None])
+        texts = list(map(without_reasoning, kept.texts))
+        return dataclasses.replace(self, samples=texts, log_likelihoods=kept.log_likelihoods)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,10 +240,12 @@ def read_turn(row: Record) -> Turn:
         None if given is None or (isinstance(given, Cell) and not given) else row.text("answer")
     )
     has_samples = row.exactly("samples") not in (None, "") or bool(row.numbered("sample"))
-    saved = SavedSamples.of(row) if has_samples else None
-    samples, log_likelihoods = (saved.texts, saved.log_likelihoods) if saved else (None, None)
     marks = {plain_name(name): x for name, x in row.fields.items() if plain_name(name) in MARKS}
-    return Turn(question, answer, samples, log_likelihoods, marks)
+    turn = Turn(question, marks=marks)
+    if answer is not None:
+        is_cut = row.text("truncated").lower() == "true" or row.get("finish_reason") == "length"
+        turn = turn.with_answer(Reply(answer, is_cut))
+    return turn.with_samples(SavedSamples.of(row)) if has_samples else turn
 
 
 def _from_messages(record: Record, field: str, skipped: list[str]) -> tuple[str, list[Turn]]:
@@ -256,10 +273,10 @@ def _from_messages(record: Record, field: str, skipped: list[str]) -> tuple[str,
         check_text(text := "\n".join(texts), record.where, what)
         return text
 
-    found = [
-        Turn(joined(asked, "question"), joined(said, "answer").strip() if said else None)
-        for asked, said in turns
-    ]
+    found = [Turn(joined(asked, "question")) for asked, _ in turns]
+    for number, (_, said) in enumerate(turns):
+        if said:
+            found[number] = found[number].with_answer(Reply(joined(said, "answer")))
     return joined(filter(None, context), "context"), found
 
 
@@ -269,6 +286,7 @@ def _text(message: Record) -> str | None:
         raise message.error(f"no content. Its fields are {list(message.fields)[:10]}.")
     content = next((x for x in map(message.exactly, _CONTENTS) if x is not None), None)
     parts = content if isinstance(content, list) else [content]
+    parts = [x for x in parts if not (isinstance(x, Mapping) and is_reasoning(x))]
     texts = [x.get("text", x.get("refusal")) if isinstance(x, Mapping) else x for x in parts]
     found = [message.as_text(text, "content") for text in texts if text is not None]
     return "\n".join(found) if found else None

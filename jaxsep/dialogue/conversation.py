@@ -18,6 +18,7 @@ from jaxsep.dialogue.threads import Thread
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import Settings
 from jaxsep.sampling.prefix import Prefix
+from jaxsep.semantics.equivalence import rule_named
 from jaxsep.semantics.judges import LoadedJudge, load_judge
 
 
@@ -33,6 +34,7 @@ class Conversation:
         penalty: The weight of a conflicting sample in MC-SE.
         threshold: The risk above which a turn is flagged.
         memory: "plain" is the paper's form: all of memory, and NLI contradiction alone.
+        clustering: "entailment" is the papers' rule for which samples mean the same.
         settings: Any of seed, num_samples, max_new_tokens, temperature, top_k and top_p.
     """
 
@@ -47,18 +49,20 @@ class Conversation:
         penalty: float = 0.1,
         threshold: float = 0.5,
         memory: str = "retrieved",
+        clustering: str = "values",
         dtype: DTypeLike | None = None,
         mesh: tuple[int, int] | None = None,
         **settings: Any,
     ):
         check_options(penalty, threshold, memory)
+        rule = rule_named(clustering)
         form = Settings.of_form(long_form)
         prompt = dataclasses.replace(
             form.prompt, instruction=instruction or form.prompt.instruction
         )
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
         judge = nli if isinstance(nli, LoadedJudge) else load_judge(str(nli), dtype=dtype)
-        self.scorer = Scorer(judge, penalty, threshold, memory)  # type: ignore[arg-type]
+        self.scorer = Scorer(judge, penalty, threshold, memory, rule)  # type: ignore[arg-type]
         self.speaker = None if model is None else Speaker(model, sampling, dtype, mesh)
         self._begin(context)
 
@@ -102,6 +106,6 @@ class Conversation:
         (scored,) = self.scorer.score([Moment(self._memory, turn)])
         self._thread = thread
         thread.turns.append(turn)
-        self._memory.append(Statement.after(self._memory, scored.question, scored.answer))
+        self._memory.append(Statement.after(self._memory, scored.question, scored.answer or ""))
         self.turns.append(scored)
         return scored

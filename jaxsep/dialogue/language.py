@@ -9,6 +9,8 @@ import itertools
 import re
 import unicodedata
 
+from jaxsep.text.answers import is_refusal
+
 
 def _list(text: str) -> tuple[str, ...]:
     return tuple(text.split())
@@ -43,16 +45,6 @@ _FOREIGN_PUNCTUATION = dict.fromkeys(
     map(ord, "\u00a1\u00bf\u00ab\u00bb\u201c\u201d\u3001\u3002\u0964\u061f"), " "
 ) | dict.fromkeys(map(ord, "\u2013\u2014"), "-")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
-_REFUSAL = re.compile(
-    r"(?:as an? [^,]+|(?:i'm |i am )?(?:sorry|afraid)|unfortunately|i apologi[sz]e)?\W*(?:but )?"
-    r"(?:$|cannotanswer|unanswerable|no idea|not sure|(?:unknown|n/a)\W*$"
-    r"|(?:it is |it's )?not (?:mentioned|stated|specified|given)|(?:there is |there's )?no informat"
-    r"|i(?: really)? (?:do not|don't) (?:know|remember|recall|have\b.{0,30}\b(?:information|data))"
-    r"|i have no (?:idea|information|way)|i(?:'m| am) (?:not (?:sure|certain|able)|unable|unsure)"
-    r"|i (?:can't|cannot|won't) (?:say|tell|answer|help|provide|recall|remember|find|share|verify)"
-    r"|(?:the|this) (?:text|passage|context|article) (?:does not|doesn't))"
-)
-_GUESS = re.compile(r"\bbut (?:i think|i believe|it (?:is|was)|it's|probably|maybe|my guess)\b")
 _INVITATION = re.compile(
     r"\belse\b|\banother\b(?! (?:name|word|term))|\badditional\b|\binteresting\b"
     r"|\b(?:any|what|which|some) others?\b|\b(?:any|some|anything|me) more\b"
@@ -112,7 +104,7 @@ def commits(question: str, answer: str) -> bool:
         return False
     if not any(character.isalnum() for character in plain):
         return bool(words(answer))
-    return not _REFUSAL.match(plain) or bool(_GUESS.search(plain))
+    return not is_refusal(answer, question)
 
 
 def is_challenge(question: str) -> bool:

@@ -16,6 +16,8 @@ from jaxsep.kernels.consistency import CONFLICT_WEIGHT, turn_scores
 from jaxsep.sampling.capacity import round_up
 from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.entailment import NliJudge
+from jaxsep.semantics.equivalence import ByValues, Rule
+from jaxsep.text.answers import Reply, is_refusal
 
 _CONFLICTING = 0.5  # the strength above which a cluster is penalised
 _ENTROPIES = ("semantic_entropy", "likelihood_semantic_entropy", "mc_se")
@@ -27,7 +29,9 @@ class ScoredTurn:
 
     turn: int  # from 1
     question: str
-    answer: str
+    answer: str | None  # without reasoning; None if the reply ended before any answer
+    truncated: bool  # a limit cut the reply
+    refused: bool
     semantic_entropy: float | None
     likelihood_semantic_entropy: float | None
     mc_se: float | None
@@ -56,6 +60,7 @@ class Scorer:
     penalty: float = 0.1
     threshold: float = 0.5
     memory: str = "retrieved"
+    rule: Rule = ByValues
 
     def __post_init__(self) -> None:
         if not isinstance(self.nli, NliJudge):
@@ -67,11 +72,12 @@ class Scorer:
     def score(self, moments: Sequence[Moment]) -> list[ScoredTurn]:
         """Moments are batched together, and none can affect another."""
         nli = self.nli.fresh()
-        questions = (
+        unclustered = (
             (one_line(m.turn.question), m.turn.samples or [] if m.cluster_ids is None else [])
             for m in moments
         )
-        clustered = list(cluster_in_order(nli, questions))
+        questions = ((x, [self.rule.compared(x, Reply(y)) for y in own]) for x, own in unclustered)
+        clustered = list(cluster_in_order(nli, questions, self.rule))
         ids = [m.cluster_ids or own or [] for m, own in zip(moments, clustered, strict=True)]
         cases = [_case(moment, own) for moment, own in zip(moments, ids, strict=True)]
         found = RULES[self.memory](nli, cases)
@@ -102,7 +108,9 @@ class Scorer:
         return ScoredTurn(
             turn=len(moment.memory) + 1,
             question=turn.question,
-            answer=turn.answer or "",
+            answer=turn.answer or (None if turn.truncated else ""),
+            truncated=turn.truncated,
+            refused=is_refusal(turn.answer or "", turn.question),
             **scores,
             drift=drift,
             flagged=is_flagged,

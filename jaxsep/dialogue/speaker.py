@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 from jax.typing import DTypeLike
 
 from jaxsep import hosts
 from jaxsep.data.dialogues import Dialogue, Turn
+from jaxsep.data.saved_samples import SavedSamples
 from jaxsep.dialogue.threads import Thread, ThreadPrompter
 from jaxsep.errors import require_finite
 from jaxsep.models.checkpoint import Checkpoint
@@ -23,7 +23,7 @@ from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import Prompt
 from jaxsep.sampling.prefix import Prefix
 from jaxsep.sampling.state import Decoding
-from jaxsep.sampling.stopping import answer_texts, stop_table
+from jaxsep.sampling.stopping import answer_replies, stop_table
 
 
 class Speaker:
@@ -57,14 +57,12 @@ class Speaker:
             self.model, prompts, self._stop, self.decoding, self.memory, prefix
         ):
             require_finite("The model", f"{turns[index].question!r:.60}", found.entropies)
-            answer, *samples = answer_texts(self.prompter.tokenizer, config, found.drawn_tokens())
-            changes: dict[str, Any] = {"answer": answer} if turns[index].answer is None else {}
+            answer, *samples = answer_replies(self.prompter.tokenizer, config, found.drawn_tokens())
+            if turns[index].answer is None:
+                turns[index] = turns[index].with_answer(answer)
             if turns[index].samples is None:
-                changes |= {
-                    "samples": samples,
-                    "log_likelihoods": found.log_likelihoods[1:].tolist(),
-                }
-            turns[index] = dataclasses.replace(turns[index], **changes)
+                drawn = SavedSamples(samples, found.log_likelihoods[1:].tolist())
+                turns[index] = turns[index].with_samples(drawn)
         return turns
 
     def complete(self, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
