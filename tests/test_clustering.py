@@ -9,8 +9,9 @@ import jaxsep
 from jaxsep.semantics.clustering import cluster
 from jaxsep.semantics.entailment import Verdict
 from jaxsep.semantics.equivalence import ByValues
-from jaxsep.text.answers import Reply, final_answer, is_refusal
+from jaxsep.text.answers import Reply, final_answer
 from jaxsep.text.options import read_options
+from jaxsep.text.refusals import is_refusal
 
 FILLER = " ".join(f"Step {n}: open the page, read what it shows, and save." for n in range(40))
 LETTERS = "Which is largest? (A) Mars (B) Jupiter (C) Venus (D) Earth"
@@ -56,6 +57,13 @@ def clusters(judge, question, samples):
         (LETTERS, ["A", "(B)", "C.", "The answer is B.", "Jupiter", "d"], [0, 1, 2, 1, 1, 3]),
         ("Pick a letter.", ["A", "B", "(A)", "C"], [0, 1, 0, 2]),
         ("Which version?", ["3.1", "3.10", "3.10."], [0, 1, 1]),
+        ("What?", ["x+1", "x-1", "$x + 1$", "x > 1", "x < 1", "1"], [0, 1, 0, 2, 3, 4]),
+        ("When?", ["3/4/2020", "4/3/2020"], [0, 1]),
+        (
+            "How long?",
+            [f"Thanks for asking! You have {n} days. Keep it." for n in (14, 30)],
+            [0, 1],
+        ),
         ("Is it?", ["Yes", "No, it is not.", "Yes, it is.", "no"], [0, 1, 0, 1]),
         (
             "Which?",
@@ -82,6 +90,9 @@ def test_values_settle_it_whatever_the_judge_says(verdict, question, samples, ex
     [
         (["Austen", "Jane Austen", "Cassandra Austen", "Eliot"], [0, 0, 1, 2]),
         (["Jane Austen wrote it. It is long.", "It is by Jane Austen, in 1815."], [0, 0]),
+        (["In 1815, Austen did.", "In 1815, Eliot did."], [0, 1]),
+        (["Jane Austen wrote it in 1815.", "Jane Austen, who was born in 1775."], [0, 0]),
+        (["Austen. She lived in Bath.", "Austen. Her fame rests on a telephone."], [0, 0]),
         (["Austen", "Austen and Eliot", "Not Austen", "Austen or Eliot"], [0, 1, 2, 3]),
     ],
 )
@@ -146,13 +157,19 @@ def test_a_solution_that_is_cut_before_its_result_is_missing():
     assert Reply("2 + 3 = 5, and then 5 * 1", truncated=True).answer is None
     assert Reply("2 + 3 = 5.\nThe answer is 5\nLet me", truncated=True).answer == "5"
     assert Reply("Paris, which", truncated=True).answer == "Paris, which"
+    assert Reply("The capital of Peru is", truncated=True).answer is None
     assert Reply("").answer == ""
 
 
 def test_refusals():
     refusals = ["I can\u2019t help with that.", "Sorry, I do not know who Ito is.", "Unknown"]
     refusals += ["As an AI, I don't have access to that information. Please ask a doctor."]
-    answers = ["I Can't Help Myself", "I'm not sure, but I think it is red.", "Unknown Pleasures"]
+    refusals += ["Based on the context, I cannot determine it.", "No lo sé.", "我不知道"]
+    answers = [
+        "I Can't Help Falling in Love",
+        "I'm not sure, but I think it is red.",
+        "Unknown Pleasures",
+    ]
     answers += ["I don't have current data. In 2021 it was 5%.", "No", ""]
     assert [text for text in refusals + answers if is_refusal(text, "Who is Ito?")] == refusals
 

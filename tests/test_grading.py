@@ -81,6 +81,8 @@ NAMES = [
     ("Apollo 11", ["apollo eleven"], ["Apollo 13", "Gemini 11"]),
     ("Vitamin A", ["vitamin a", "Vitamin A."], ["Vitamin C", "A vitamin called D"]),
     ("C++", ["It is written in C++."], ["C", "C#"]),
+    ("Iron (element)", ["iron"], ["Which element?"]),
+    ("Catholic Church", ["The Roman Catholic Church"], ["The Church of England"]),
     ("Iceland", ["ICELAND"], ["Ireland"]),
     ("Niger", ["The Niger."], ["Nigeria"]),
     ("sodium nitrate", ["Sodium nitrate."], ["sodium nitrite", "potassium nitrate"]),
@@ -105,7 +107,16 @@ SCRIPTS = [
     ("กรุงเทพ", ["เมืองหลวงคือกรุงเทพ"], ["เชียงใหม่"]),
     ("Αθήνα", ["ΑΘΗΝΑ"], ["Σπάρτη"]),
 ]  # fmt: skip
+FORMULAS = [
+    ("x - y", ["x-y", "$x - y$", "It is x - y."], ["x + y", "y - x"]),
+    ("(3, -2)", ["(3,-2)"], ["(-2, 3)"]),
+    ("3-1", ["They won 3-1."], ["1-3"]),
+    (r"\frac{\sqrt{3}}{2}", [r"\dfrac{\sqrt{3}}{2}", "√3/2"], ["3/2"]),
+    ("2", ["x = 2"], ["√2", "2π", "2³", "more than 2", "between 2 and 5"]),
+]
 STANCES = [
+    ("Ridley Scott", ["Ridley Scott. I hope this answer is helpful!"], ["Ridley", "Ridley Scott? No, Tony Scott."]),
+    ("51", ["17 * 3 = 51. Let me verify: 51 / 3 = 17."], ["Answer: 42\nConfidence: 51%"]),
     (
         "safe",
         ["It is safe.", "Safe, though not cheap."],
@@ -148,7 +159,8 @@ STANCES = [
 
 
 @pytest.mark.parametrize(
-    ("reference", "right", "wrong"), [*NUMBERS, *UNITS, *DATES, *NAMES, *SCRIPTS, *STANCES]
+    ("reference", "right", "wrong"),
+    [*NUMBERS, *UNITS, *DATES, *NAMES, *SCRIPTS, *FORMULAS, *STANCES],
 )
 def test_answers_are_graded_by_what_they_say(reference, right, wrong):
     passed = [x for x in (reference, *right, *wrong) if jaxsep.is_correct(x, [reference])]
@@ -225,6 +237,11 @@ def test_seeded_values_equal_their_other_spellings_and_no_other_value():
             (f"{miles} miles", f"{miles * constants.mile / 1000:.1f} km", f"{miles} km"),
         ]:
             assert [jaxsep.is_correct(x, [reference]) for x in (right, wrong)] == [True, False]
+
+
+@pytest.mark.parametrize("unit", ["-", "\\boxed{", "\ud83d ", "5 dB^2 ", "not a or ", "1,", "$"])
+def test_odd_and_repetitive_text_is_graded(unit):
+    assert not jaxsep.is_correct(unit * 3000, ["Paris", "7 m"], "Where?")
 
 
 def test_arguments():

@@ -96,6 +96,13 @@ def test_a_model_that_reasons_gets_a_longer_cap_under_its_own_name(server):
     assert caps == [None, 64, 4096, 4096, 4096]
 
 
+def test_a_cut_reply_that_holds_its_verdict_is_not_asked_again(server):
+    choice = {"message": {"content": "Yes. The proposed answer"}, "finish_reason": "length"}
+    server.reply = lambda _: (200, {"choices": [choice]})
+    assert EndpointReferee(Endpoint(server.url, "m")).choose(["a"], YES_OR_NO) == ["yes"]
+    assert len(server.requests) == 1
+
+
 def test_which_key_goes_where(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "theirs\n")
     monkeypatch.delenv("JAXSEP_JUDGE_KEY", raising=False)

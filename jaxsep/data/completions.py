@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jaxsep.data.literals import unpacked
+from jaxsep.data.literals import Cell, unpacked
 from jaxsep.data.records import Record
 from jaxsep.text.answers import Reply
 
@@ -12,8 +12,15 @@ TOKEN_FIELDS = ("log_probs", "logprobs", "token_logprobs")
 UNKNOWN = -9999  # the log-probability that OpenAI gives a token outside the likeliest
 _CONTENTS = ("message.content", "text", "content")
 _REASONING = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
-_STOP_REASONS = ("finish_reason", "stop_reason", "done_reason", "incomplete_details.reason")
+_STOP_REASONS = (
+    "finish_reason",
+    "stop_reason",
+    "message.stop_reason",
+    "done_reason",
+    "incomplete_details.reason",
+)
 _LIMITS = ("length", "max_tokens", "max_output_tokens", "model_length")
+_FAILURES = ("errored", "expired", "canceled", "error")
 _CHOICES = ("choices", "outputs")
 _ENVELOPES = ("response", "body", "result")
 
@@ -40,11 +47,15 @@ def as_plain_data(value: Any) -> Any:
 
 def read_samples(row: Record, item: Any) -> Iterator[Sample]:
     """Yields the samples in one item of a row: a text, a choice, or a whole completion."""
-    if isinstance(item := unpacked(item) if _is_spelled_object(item) else item, Mapping):
+    if isinstance(item := _spelled_object(item) or item, Mapping):
         yield from _read_object(row, Record(row.where, item))
     elif item is None or isinstance(item, str | int | float):
         yield Sample(None if item is None or item != item else Reply(row.as_text(item, "sample")))
-    elif isinstance(item, list) and item and all(isinstance(part, Mapping) for part in item):
+    elif (
+        isinstance(item, list)
+        and item
+        and all(isinstance(x, Mapping) and "type" in x for x in item)
+    ):
         yield from _read_object(row, Record(row.where, {"content": item}))
     else:
         raise row.error(
@@ -72,11 +83,11 @@ def message_text(content: Any) -> str | None:
     return "".join(found) if found else None
 
 
-def _is_spelled_object(item: Any) -> bool:
-    """A table's cell may hold a whole choice. Any other JSON in one is a model's answer."""
-    return isinstance(found := unpacked(item), Mapping) and (
-        "message" in found or "choices" in found
-    )
+def _spelled_object(item: Any) -> Mapping[str, Any] | None:
+    """A text may spell out a whole choice or completion. Any other JSON is a model's answer."""
+    if not (isinstance(item, str) and isinstance(found := unpacked(Cell(item)), Mapping)):
+        return None
+    return found if "finish_reason" in found or {"choices", "model"} <= set(found) else None
 
 
 def is_reasoning(part: Mapping[str, Any]) -> bool:
@@ -85,19 +96,23 @@ def is_reasoning(part: Mapping[str, Any]) -> bool:
 
 
 def _read_object(row: Record, found: Record) -> Iterator[Sample]:
+    is_failed = found.get("error") is not None or found.get("type") in _FAILURES
+    if is_failed or found.get("status_code") not in (None, 200):
+        yield Sample(None)
+        return
     for name in _ENVELOPES:
         if isinstance(inner := unpacked(found.get(name)), Mapping):
             yield from _read_object(row, Record(row.where, inner))
             return
     if choices := next(filter(None, map(found.items, _CHOICES)), None):
         yield from (sample for choice in choices for sample in read_samples(row, choice))
-    elif found.get("error") is not None or found.get("status_code") not in (None, 200):
-        yield Sample(None)
     elif found.get("output") is not None and found.has("status"):  # the Responses API
         messages = [x for x in found.children("output", "item") if x.get("type") == "message"]
         parts = [part for message in messages for part in message.items("content")]
-        yield _read_choice(row, Record(row.where, {**found.fields, "message": {"content": parts}}))
-    elif any(map(found.has, (*_CONTENTS, "message", "refusal"))):
+        tokens = [token for part in parts for token in part.get("logprobs") or ()]
+        own = {"message": {"content": parts}, "logprobs": {"content": tokens}}
+        yield _read_choice(row, Record(row.where, {**found.fields, **own}))
+    elif any(map(found.has, (*_CONTENTS, "message.role", "refusal"))):
         yield _read_choice(row, found)
     elif not any(map(found.has, _CHOICES)):
         raise row.error(f"a sample has no text. Its fields are {list(found.fields)[:10]}.")
@@ -112,7 +127,11 @@ def _read_choice(row: Record, choice: Record) -> Sample:
     is_refused = bool(refusal) or stop in ("content_filter", "refusal")
     reasons = choice.get(*_REASONING, *(f"message.{name}" for name in _REASONING)) is not None
     text = refusal or message_text(content)
-    is_absent = text is None or (not text and (reasons or stop == "tool_calls"))
+    is_absent = (
+        text is None
+        or stop == "abort"
+        or (not str(text).strip() and (reasons or stop == "tool_calls"))
+    )
     if is_absent and not (is_refused or stop in _LIMITS):
         return Sample(None)
     reply = Reply(row.as_text(text, "sample"), stop in _LIMITS, is_refused)

@@ -16,7 +16,7 @@ _TITLE_LINES_OF_A_LIST = 3
 _SECOND_CELL = re.compile(r'\S *\t\s*\S|(\?|^"[^"]*\?") *[,;|] *[^\s,;|](?![^?]*\?\W{0,3}$)')
 # In prose a space follows a separator, except in a number such as 1,000 and inside brackets.
 _TIGHT_SEPARATOR = re.compile(r'[,;|](?!"?\s|"?$|\d{3}\b|[^()\[\]{}]{0,80}[)\]}])| \| ')
-_LABELLED = re.compile(r"(?i)(- *)?(a|answers?) *:|- *question *:")
+_LABELLED = re.compile(r"(?i)(- *)?(a|answers?) *:|- *question *:|\(?a\) ")
 
 _Lines = list[tuple[int, str]]  # those that are not blank, with their numbers
 

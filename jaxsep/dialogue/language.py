@@ -9,7 +9,7 @@ import itertools
 import re
 import unicodedata
 
-from jaxsep.text.answers import is_refusal
+from jaxsep.text.refusals import is_refusal
 
 
 def _list(text: str) -> tuple[str, ...]:

@@ -17,7 +17,8 @@ from jaxsep.sampling.capacity import round_up
 from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.entailment import NliJudge
 from jaxsep.semantics.equivalence import ByValues, Rule
-from jaxsep.text.answers import Reply, is_refusal
+from jaxsep.text.answers import Reply
+from jaxsep.text.refusals import is_refusal
 
 _CONFLICTING = 0.5  # the strength above which a cluster is penalised
 _ENTROPIES = ("semantic_entropy", "likelihood_semantic_entropy", "mc_se")

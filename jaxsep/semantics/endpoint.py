@@ -17,6 +17,7 @@ from jaxsep.data.questions import digest
 from jaxsep.data.records import Record
 from jaxsep.errors import InputError
 from jaxsep.semantics.verdicts import read_verdict
+from jaxsep.text.answers import Reply
 
 KEY_VARIABLE = "JAXSEP_JUDGE_KEY"
 _OPENAI_KEY_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
@@ -83,7 +84,8 @@ class EndpointReferee:
             max_retries=_RETRIES,
             timeout=openai.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS),
         )
-        self._options: dict[str, Any] = {"temperature": 0, "max_tokens": _SHORT_REPLY}
+        self._options: dict[str, Any] = {"temperature": 0}
+        self._cap_name, self._cap = "max_tokens", _SHORT_REPLY
         self._has_declined = False
         # The client also takes headers from the environment, and they may hold secrets.
         custom = [
@@ -104,43 +106,57 @@ class EndpointReferee:
             with contextlib.closing(_open_cache()) as cache:
                 look_up = "SELECT max(word) FROM verdicts WHERE key = ?"
                 found = {p: cache.execute(look_up, [key]).fetchone()[0] for p, key in keys.items()}
-                for prompt, reply in self._replies([p for p in found if found[p] is None]):
-                    found[prompt] = word = read_verdict(reply, words)
+                for prompt, word in self._verdicts([p for p in found if found[p] is None], words):
+                    found[prompt] = word
                     if word:
                         cache.execute("REPLACE INTO verdicts VALUES (?, ?)", [keys[prompt], word])
         except sqlite3.Error as error:
             raise OSError(f"Cannot use the judge's cache in {cache_folder()}: {error}.") from error
         return [found[prompt] for prompt in prompts]
 
-    def _replies(self, prompts: Sequence[str]) -> Iterator[tuple[str, str]]:
+    def _verdicts(
+        self, prompts: Sequence[str], words: Sequence[str]
+    ) -> Iterator[tuple[str, str | None]]:
         # A ThreadPoolExecutor's requests would hold up the exit, after Ctrl-C or a failure.
         with ThreadPool(self.endpoint.concurrency) as pool:
-            yield from pool.imap_unordered(lambda prompt: (prompt, self._reply(prompt)), prompts)
+            yield from pool.imap_unordered(lambda x: (x, self._verdict(x, words)), prompts)
 
-    def _reply(self, prompt: str) -> str:
+    def _verdict(self, prompt: str, words: Sequence[str]) -> str | None:
+        """Asks again with the longer cap if the shorter cut the reply, and keeps it if it helps."""
+        reply = self._reply(prompt, cap := self._cap)
+        if not (word := read_verdict(reply.text, words)) and reply.truncated and cap < _LONG_REPLY:
+            word = read_verdict(self._reply(prompt, _LONG_REPLY).text, words)
+            self._cap = _LONG_REPLY if word else self._cap
+        return word
+
+    def _reply(self, prompt: str, cap: int) -> Reply:
         import openai
 
-        options = self._options
+        options, cap_name = self._options, self._cap_name
         try:
             response = self._client.chat.completions.create(
                 model=self.endpoint.model,
                 messages=[{"role": "user", "content": prompt}],
                 extra_headers=self._headers,
-                **options,
+                **options | {cap_name: cap},
             )
         except (openai.OpenAIError, ValueError) as error:
             status = getattr(error, "status_code", None)
             # The error's own text leaves out its code, and why a connection failed.
             detail = getattr(error, "body", None) or error.__cause__ or ""
             cause = f"Error {status}: {detail}" if status else f"{error} {detail}"
-            if status == 400 and (accepted := _without_rejected(options, cause)) != options:
-                self._options = accepted
-                return self._reply(prompt)
+            # OpenAI's reasoning models take no temperature, and have another name for the cap.
+            if status == 400 and options and "temperature" in cause:
+                self._options = {}
+                return self._reply(prompt, cap)
+            if status == 400 and cap_name == "max_tokens" and "max_completion_tokens" in cause:
+                self._cap_name = "max_completion_tokens"
+                return self._reply(prompt, cap)
             if _DECLINED.search(cause):  # stopping would stop every rerun at the same prompt
                 if not self._has_declined:
                     self._has_declined = True
                     _log.warning("%s Such prompts get no verdict.", self._failure(cause))
-                return ""
+                return Reply("")
             cause = f"it refused the key. Set {KEY_VARIABLE}." if status == 401 else cause
             raise self._failure(cause) from None
         if getattr(response, "choices", None) is None:
@@ -149,12 +165,8 @@ class EndpointReferee:
             )
         choices = as_plain_data(response.choices[:1])
         replies = (x.reply for own in choices for x in read_samples(Record("The judge", {}), own))
-        if (reply := next(replies, None)) is None or reply.refused:
-            return ""
-        if reply.truncated and _SHORT_REPLY in options.values():
-            self._options = {k: _LONG_REPLY if x == _SHORT_REPLY else x for k, x in options.items()}
-            return self._reply(prompt)
-        return reply.text
+        reply = next(replies, None)
+        return Reply("") if reply is None or reply.refused else reply
 
     def _failure(self, cause: str) -> InputError:
         """A server's complaint may quote the key, in whole or in part."""
@@ -162,16 +174,6 @@ class EndpointReferee:
         parts = [key[n : n + 6] for n in range(max(len(key) - 5, bool(key)))]
         said = ("[key]" if any(part in word for part in parts) else word for word in cause.split())
         return InputError(f"The judge at {self.endpoint.url} failed: {' '.join(said):.300}")
-
-
-def _without_rejected(options: dict[str, Any], complaint: str) -> dict[str, Any]:
-    """OpenAI's reasoning models take no temperature, and have another name for the cap."""
-    options = {
-        name: x for name, x in options.items() if name != "temperature" or name not in complaint
-    }
-    if "max_tokens" in options and "max_completion_tokens" in complaint:
-        options["max_completion_tokens"] = options.pop("max_tokens")
-    return options
 
 
 def _open_cache() -> sqlite3.Connection:

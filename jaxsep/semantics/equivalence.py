@@ -10,6 +10,7 @@ from jaxsep.text import agreement
 from jaxsep.text.answers import Reply
 from jaxsep.text.retrieval import nearest
 from jaxsep.text.sentences import split_sentences
+from jaxsep.text.statements import read_statements
 
 REFUSAL = "\0refusal"  # stands for every refusal
 _RELATED = 0.5  # the overlap of words from which two sentences are about one thing
@@ -67,19 +68,21 @@ class ByValues(ByEntailment):
             return None
         if (same := agreement.settle(self.question, first, second)) is not None:
             return [] if same else None
+        first, second = map(self._without_courtesy, (first, second))
         ours, theirs = map(self._pieces, (first, second))
         aligned = list(dict.fromkeys(_aligned(ours, theirs)))
         related = [pair for pair, likeness in aligned if likeness >= _RELATED]
         if any(agreement.have_other_values(self.question, *pair) for pair in related):
             return None
-        if agreement.share_their_point(self.question, first, second):
-            # Either may add detail, as long as nothing in them is at odds.
-            return self._all_ways(related, Verdict.NEUTRAL)
-        if self._window.holds(first) and self._window.holds(second):
-            whole = super().checks(first, second) or []
-            is_one_piece = len(ours) == len(theirs) == 1
-            return whole if is_one_piece else whole + self._all_ways(related, Verdict.NEUTRAL)
-        return self._all_ways([pair for pair, _ in aligned], Verdict.ENTAILMENT)
+        # With one point, either may add detail, as long as nothing in them is at odds.
+        has_one_point = agreement.share_their_point(self.question, first, second)
+        least = Verdict.NEUTRAL if has_one_point else Verdict.ENTAILMENT
+        if not (self._window.holds(first) and self._window.holds(second)):
+            return self._all_ways([pair for pair, _ in aligned], least)
+        # In a whole paragraph the NLI model overlooks one sentence, so related ones go alone too.
+        alone = [pair for pair in related if pair != (first, second)]
+        whole = self._all_ways([(first, second)], least) if aligned else []
+        return whole + self._all_ways(alone, Verdict.NEUTRAL)
 
     def admits(self, members: Sequence[str], answer: str) -> bool:
         """ "12" is both "12 miles" and "12 km", and "Smith" is two people, so all members count."""
@@ -92,6 +95,14 @@ class ByValues(ByEntailment):
             agreement.settle(self.question, other, answer) is False
             or (share(founder, other) and share(founder, answer) and not share(other, answer))
             for other in others
+        )
+
+    def _without_courtesy(self, answer: str) -> str:
+        """Drops the greetings before an answer's first claim, which would pass for its point."""
+        claims = (x.start for x in read_statements(answer, self.question) if x.is_claim)
+        start = next(claims, 0)
+        return (
+            answer[start:] if answer[:start].rstrip().endswith(("!", ".")) and start > 4 else answer
         )
 
     def _pieces(self, answer: str) -> list[str]:

@@ -9,11 +9,13 @@ from jaxsep.data.limits import check_text
 from jaxsep.errors import InputError
 from jaxsep.semantics.token_f1 import passes_f1
 from jaxsep.text import options
-from jaxsep.text.answers import Reply, final_answer, is_refusal, marked_answer, without_reasoning
+from jaxsep.text.answers import Reply, final_answer, marked_answer, without_reasoning
 from jaxsep.text.dates import Moment
+from jaxsep.text.formulas import as_formula, compact
 from jaxsep.text.mentions import Mentions
 from jaxsep.text.numbers import OTHER_LANGUAGES
 from jaxsep.text.polarity import yes_or_no
+from jaxsep.text.refusals import is_refusal
 from jaxsep.text.terms import Terms, read_terms, with_versions
 
 
@@ -37,7 +39,7 @@ def is_correct(
     """
     is_several = isinstance(references, Iterable) and not isinstance(references, str)
     listed = (_text(x, "reference") for x in (references if is_several else [references]))
-    if not (right := [reference for reference in listed if reference]):
+    if not (right := [marked_answer(reference) or reference for reference in listed if reference]):
         return None
     reply, asked = without_reasoning(_text(answer, "answer")), _text(question, "question")
     wants_value = any(_has_value(read_terms(reference)) for reference in right)
@@ -94,7 +96,10 @@ def _gives_any(answer: str, references: Sequence[str], question: str) -> bool:
     all_terms = tuple(term for form in forms for term in read_terms(form))
     for form in forms:
         wanted = read_terms(form)
-        if len(wanted) == 1 and (polarity := yes_or_no(wanted)) is not None:
+        if (verdict := _gives_formula(answer, form)) is not None:
+            if verdict:
+                return True
+        elif len(wanted) == 1 and (polarity := yes_or_no(wanted)) is not None:
             if yes_or_no(terms, asked) == polarity:
                 return True
         elif mentions.gives(wanted, all_terms) or (
@@ -108,10 +113,24 @@ def _gives_any(answer: str, references: Sequence[str], question: str) -> bool:
     return False
 
 
+def _gives_formula(answer: str, reference: str) -> bool | None:
+    """Returns None if their words and values are to decide, as for a range in a sentence."""
+    given, wanted = as_formula(answer), as_formula(reference)
+    if given and "=" in given and "=" not in reference:  # "x = 3" gives 3
+        return None if wanted is None else given.rpartition("=")[2] == wanted
+    if given or wanted is None:
+        return given == wanted if given and (wanted or _has_value(read_terms(reference))) else None
+    is_inside = re.search(rf"(?<![-+*/^\d]){re.escape(wanted)}(?![-+*/^\d])", compact(answer))
+    return bool(is_inside) or (None if re.fullmatch(r"[\d.]+[-:][\d.]+", wanted) else False)
+
+
 def _forms(reference: str, question: str) -> Iterator[str]:
     """Yields the reference, and what it leaves open: "(John) Smith or Jones" takes either."""
-    yield reference
-    bare = re.sub(r"(?<!\S)\([^()]*\)", " ", reference)
+    bare = re.sub(r"(?<!\S)\([^()]*\)", " ", reference).strip()
+    if as_formula(reference) or not bare:
+        yield reference
+        return
+    yield from (bare, "none") if bare == "0" else (bare,)
     yield from filter(str.strip, re.split(r" or (?!more|less|fewer)", bare))
     if re.search(r"\b(?:what|which) year\b", question, re.IGNORECASE):  # a whole date says more
         dates = (x.text for x in read_terms(reference) if isinstance(x.value, Moment))

@@ -72,7 +72,7 @@ def measure(
         _log.warning("%d rows have no entropy: a reply of the judge could not be read.", unreadable)
     if unanswered:
         _log.warning(
-            "%d rows have no entropy: every sample failed, was cut or refused.", unanswered
+            "%d rows have no entropy: their samples failed, were cut or refused.", unanswered
         )
 
 
@@ -92,7 +92,9 @@ class _Row(NamedTuple):
 
     @property
     def is_answered(self) -> bool:
-        return any(answer != REFUSAL for answer in self.answers)
+        """One answer beside missing ones shows nothing of how sure the model is."""
+        is_lone = len(self.answers) == 1 < len(self.saved.replies)
+        return not is_lone and any(answer != REFUSAL for answer in self.answers)
 
     def fields(self, ids: list[int] | None, entropies: dict[str, float]) -> dict[str, Any]:
         by_place = dict(zip(self.places, ids or (), strict=False))

@@ -5,11 +5,13 @@ import itertools
 import re
 
 from jaxsep.text import options, values, words
+from jaxsep.text.formulas import as_formula, compact
 from jaxsep.text.mentions import Mentions
 from jaxsep.text.polarity import yes_or_no
-from jaxsep.text.terms import Terms, content, read_terms, unasked, with_versions
+from jaxsep.text.terms import Term, Terms, content, read_terms, unasked, with_versions
 
-_LEAD_IN = words.ARTICLES | words.word_set("it that is was in on at by")
+_LEAD_IN = words.ARTICLES | words.word_set("it that is was")
+_PREPOSITIONS = words.word_set("in on at by")
 _PHRASE = 2  # terms, within which a plain word belongs to the name before it
 
 
@@ -34,14 +36,18 @@ def settle(question: str, first: str, second: str) -> bool | None:
     asked, ours, theirs = map(read_terms, (question, first, second))
     if not (ours and theirs):
         return first == second
+    formulas = as_formula(first), as_formula(second)
+    if any(formulas) and all(
+        x or len(own) == 1 for x, own in zip(formulas, (ours, theirs), strict=True)
+    ):
+        return len({re.sub(r"^\w=(?!=)", "", compact(answer)) for answer in (first, second)}) == 1
     if _are_worded_alike(ours, theirs):
         return True
     said, other = yes_or_no(ours, asked), yes_or_no(theirs, asked)
     if None not in (said, other) and (said != other or min(len(ours), len(theirs)) == 1):
         return said == other
-    if ours[-1].sentence or theirs[-1].sentence:  # those are compared a sentence at a time
-        return None
-    return False if have_other_values(question, first, second) else None
+    is_one_sentence = not (ours[-1].sentence or theirs[-1].sentence)
+    return False if is_one_sentence and have_other_values(question, first, second) else None
 
 
 def have_other_values(question: str, first: str, second: str) -> bool:
@@ -55,12 +61,26 @@ def have_other_values(question: str, first: str, second: str) -> bool:
         ]
         for own, other in ((ours, theirs), (theirs, ours))
     ]
+    # Under one name, "wrote it in 1815" and "was born in 1775" are only different details.
+    points = _point(question, first), _point(question, second)
+    if all(lone) and not any(x.value for point in points for x in point):
+        if share_their_point(question, first, second) and not _have_one_frame(ours, theirs, lone):
+            return False
     is_bare = all(len(content(terms)) == 1 for terms in (ours, theirs))
     return any(
         x.value and y.value and (is_bare or values.are_comparable(x.value, y.value))
         for x, y in itertools.product(*lone)
         if not (x.is_denied or y.is_denied)
     )
+
+
+def _have_one_frame(ours: Terms, theirs: Terms, lone: list[list[Term]]) -> bool:
+    """Whether the same word leads up to a value of each."""
+    leads = [
+        {word.stem for word, term in itertools.pairwise(content(terms)) if term in own}
+        for terms, own in zip((ours, theirs), lone, strict=True)
+    ]
+    return not leads[0].isdisjoint(leads[1])
 
 
 def share_their_point(question: str, first: str, second: str) -> bool:
@@ -73,11 +93,24 @@ def share_their_point(question: str, first: str, second: str) -> bool:
     points = [_point(question, answer) for answer in (first, second)]
     if not all(points) or any(term.word == "or" for point in points for term in point):
         return False
+    if _name_others(question, first, second):
+        return False
     if all(len(point) == 1 and point[0].value for point in points):  # one may be more precise
         return values.agree(points[0][0].value, points[1][0].value)  # type: ignore[arg-type]
     return _mentions(question, first).gives(points[1]) and _mentions(question, second).gives(
         points[0]
     )
+
+
+def _name_others(question: str, first: str, second: str) -> bool:
+    """Whether each opens with a name that the other lacks, as after a shared "In 1876"."""
+    answers, asked = (read_terms(first), read_terms(second)), read_terms(question)
+
+    def has_own_name(own: Terms, other: Terms) -> bool:
+        opening = (x for x in unasked(own, (*asked, *other)) if x.sentence == own[0].sentence)
+        return any(x.is_capitalised and x is not own[0] and not x.value for x in opening)
+
+    return has_own_name(*answers) and has_own_name(*answers[::-1])
 
 
 @functools.lru_cache(1 << 10)
@@ -125,6 +158,9 @@ def _are_worded_alike(first: Terms, second: Terms) -> bool:
         or list(terms)
         for terms in (first, second)
     )
+    ours, theirs = sorted((ours, theirs), key=len)
+    if len(theirs) > len(ours) and theirs[0].word in _PREPOSITIONS:  # "in 1969" is "1969"
+        theirs = theirs[1:]
     return len(ours) == len(theirs) and all(
         values.states(x.value, y.value) and values.states(y.value, x.value)
         if x.value and y.value

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import regex
 
+from jaxsep.text.refusals import is_refusal
 from jaxsep.text.sentences import split_sentences
-from jaxsep.text.terms import content, read_terms
+from jaxsep.text.terms import read_terms
 
 _TAG = r"(?:think|thinking|thought|reasoning|reflection|scratchpad)"
 _REASONING_MARK = re.compile(
@@ -14,35 +15,27 @@ _REASONING_MARK = re.compile(
     rf"|</{_TAG}>|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>",
     re.IGNORECASE,
 )
-_BOXED = regex.compile(r"\\(?:boxed|fbox)(\{((?:[^{}]{1,400}+|(?1)){0,40}+)\})")
-_ANSWER_MARK = re.compile(
-    r"(?i:<answer>|\b(?:answer|result)[*_]*(?: is\b[*_]*:?|[*_ ]?:))[*_]*"
-    r"|^####(?= ?\W?\d)|(?<=\n)A:",
-    re.MULTILINE,
+_BRACED = r"(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,99}\}){0,99}\}){1,400}"
+_BOXED = re.compile(rf"\\(?:boxed|fbox)\{{({_BRACED})\}}")
+# A mark opens a clause, which "I hope this answer is helpful" does not.
+_ANSWER_MARK = regex.compile(
+    r"(?i:<answer>|(?<=^[^\w\n]{0,6}|[.,:;!?] \W{0,3}|\b(?:so|thus|therefore|hence|think|believe|and|but) )"
+    r"(?:(?:the|my|our) )?(?:(?:final|correct|right|best|short) (?:answer|result)|(?<!my |our )answer)"
+    r"(?: to (?:the|this|your) question)?[*_]*(?: is\b[*_]*:?|[*_ ]?:))[*_]*"
+    r"|^####(?= ?\W?\d)|(?<=\n)A:(?=.*\s*\Z)",
+    regex.MULTILINE,
 )
 _LONGEST_RESULT = 12  # words; more than these are a statement, which needs what came before
 _EQUATION = re.compile(r"\d[ a-z%)]{0,20}(?:[-+*/x×÷]|\\times|\\cdot)[ $(]{0,3}[\d.][^=\n]{0,80}=")
 _CONCLUSION = re.compile(
     r"=(?=\W{0,4}\d)|(?:^|[,;] (?:and )?)"
-    r"(?:so|therefore|thus|hence|leaving|which (?:leaves|makes|gives))\b",
+    r"(?:so|therefore|thus|hence|now|leaving|(?:which|that) (?:leaves|makes|gives))\b",
     re.IGNORECASE,
 )
-_REFUSAL = re.compile(
-    r"(?:as an? [^,]{1,60}|(?:i'm |i am )?(?:sorry|afraid)|unfortunately|i apologi[sz]e)?"
-    r"\W{0,9}(?:but )?(?:cannotanswer|unanswerable|(?:no idea|not sure|unknown|n/a)\W*$"
-    r"|(?:it is |it's )?not (?:mentioned|stated|specified|given)\b"
-    r"|(?:there is |there's )?(?:no|not enough|insufficient) information"
-    r"|i(?: really| honestly| simply)? (?:do not|don't|cannot|can't|can not|won't|will not"
-    r"|could not|couldn't) (?:know|remember|recall|say|tell|answer|help|assist|provide|find|share"
-    r"|verify|give|comply|determine|discuss|do th|be sure"
-    r"|have\b.{0,40}\b(?:information|data|access|answer))"
-    r"|i have no (?:idea|information|way|answer)|i (?:must|have to) (?:decline|refuse)"
-    r"|i(?:'m| am) (?:not (?:sure|certain|able|aware|allowed|familiar)|unable|unsure)"
-    r"|(?:the|this) (?:text|passage|context|article) (?:does not|doesn't))"
-    r"|(?:i'm |i am )?sorry\W*$",
-    re.IGNORECASE,
+_AFTERTHOUGHT = re.compile(r"(?i)\W*(?:let(?: me|'s| us) |to )?(?:verif|(?:double.)?check|note\b)")
+_WORKING = re.compile(
+    r"(?i)\W*(?:let(?: me|'s| us)\b|first,? (?:we|i)\b|to (?:solve|find)\b|step 1\b)"
 )
-_GUESS = re.compile(r"\bbut (?:i think|i believe|it (?:is|was)|it's|probably|maybe|my guess)\b")
 
 
 class Reply(NamedTuple):
@@ -64,8 +57,10 @@ class Reply(NamedTuple):
         said = without_reasoning(self.text)
         if not (said or self.refused) and (self.truncated or self.text.strip()):
             return None
-        if self.truncated and _EQUATION.search(said):  # its last line is only a step
-            return marked_answer(said)
+        if self.truncated and (_EQUATION.search(said) or _WORKING.match(said)):
+            return marked_answer(said)  # its last line is only a step
+        if self.truncated and _stops_short(said):
+            return None
         return final_answer(said)
 
     def is_refusal(self, question: str = "") -> bool:
@@ -97,44 +92,39 @@ def final_answer(text: str) -> str:
     return marked_answer(said) or _worked_result(said) or said
 
 
-def is_refusal(text: str, question: str = "") -> bool:
-    """Whether an English reply declines to answer, and then offers no guess, name or value."""
-    text = text.strip("*\"' ").replace("\u2019", "'")
-    is_title = (
-        " " in text and all(word[0].isupper() for word in text.split()) and not text.isupper()
-    )
-    if is_title or not (found := _REFUSAL.match(text)):
-        return False
-    asked = {term.word for term in read_terms(question)}
-    later = re.split(r"[.!;] |, (?=but|though)", text[found.end() :], maxsplit=1)[1:]
-    offered = (
-        term
-        for term in content(read_terms("".join(later)))
-        if term.word not in asked and (term.value or (term.is_capitalised and term.is_joined))
-    )
-    return not (_GUESS.search(text.lower()) or any(offered))
-
-
 def marked_answer(text: str) -> str | None:
     """Returns what a text sets apart as its answer, as with "The answer is" or a box."""
     if boxed := _BOXED.findall(text):
-        return boxed[-1][1].strip()
+        return re.sub(r"\\text(?:bf)?\{([^{}]*)\}", r"\1", boxed[-1]).strip()
     if not (marks := list(_ANSWER_MARK.finditer(text))):
         return None
     rest = text[marks[-1].end() :].partition("</answer>")[0].strip()
     if not (sentences := split_sentences(rest)):
         return None
-    # An opening answer may go on to say more. After the working, what follows it is a farewell.
-    is_opening = len(split_sentences(text[: marks[-1].end()])) == 1
-    if is_opening or re.search(r"^\s*(?:[-*•]|\d+[.)]) ", rest, re.MULTILINE):
-        return rest if len(text[: marks[-1].start()].split()) <= 4 or len(sentences) == 1 else None
-    result = rest[: sentences[0].end]
-    return result if len(result.split()) <= _LONGEST_RESULT else None
+    # An opening answer takes its whole line. After the working, what follows it is a farewell.
+    is_opening = len(text[: marks[-1].start()].split()) <= 2
+    result = rest.partition("\n")[0].strip() if is_opening else rest[: sentences[0].end]
+    is_list = re.match(r"(?:[-*•]|\d+[.)]) .*\n", rest)
+    if is_list or len(result.split()) > _LONGEST_RESULT:
+        return rest if is_opening else None
+    return result
+
+
+def _stops_short(text: str) -> bool:
+    """Whether a text ends inside its first clause, as "The capital of Peru is" does."""
+    terms = read_terms(text)
+    is_one_clause = all(term.is_joined for term in terms[1:])
+    return bool(terms) and is_one_clause and not terms[-1].is_content
 
 
 def _worked_result(text: str) -> str | None:
     """Returns the last value of a text that ends a calculation, or concludes from numbers."""
     sentences = [re.sub("<<[^<>]*>>", "", x.text) for x in split_sentences(text)]
+    worked = next((n for n, x in enumerate(sentences) if re.search(r"\d", x)), len(sentences))
+    later = (n for n, x in enumerate(sentences) if n > worked and _AFTERTHOUGHT.match(x))
+    # A check or a note after the result is left out, unless all the working is in it.
+    if (end := next(later, None)) and (any(map(_EQUATION.search, sentences[:end])) or end == 1):
+        sentences = sentences[:end]
     if not any(re.search(r"\d", x) for x in sentences[-2:]):
         return None
     *earlier, last = [x for x in sentences if re.search(r"\d", x)]

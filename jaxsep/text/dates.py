@@ -20,11 +20,11 @@ Reading = frozenset[tuple[str, int]]  # such as {("month", 7), ("year", 1969)}
 class Moment(NamedTuple):
     """A date or a time of day. "3/4/2020" and "5:00" can each be read in two ways."""
 
-    readings: frozenset[Reading]
+    readings: tuple[Reading, ...]
 
     @classmethod
     def of(cls, *readings: dict[str, int]) -> "Moment":
-        return cls(frozenset(frozenset(reading.items()) for reading in readings))
+        return cls(tuple(frozenset(reading.items()) for reading in readings))
 
     @classmethod
     def of_number(cls, quantity: Quantity) -> "Moment":
@@ -41,6 +41,8 @@ class Moment(NamedTuple):
 
     def lies_in(self, other: "Moment") -> bool:
         """Whether it says all that the other does, as 20 July 1969 says July 1969."""
+        if len(self.readings) == len(other.readings) == 2:  # one writer, so one way of reading
+            return any(map(frozenset.issuperset, self.readings, other.readings))
         return any(theirs <= ours for ours in self.readings for theirs in other.readings)
 
 
@@ -78,7 +80,7 @@ def moment_pattern() -> str:
         rf"{month}\.? (?:the )?{_DAYS}(?:(?: ?,| of)? ?{_YEAR})?",
         rf"{month}\.?,? (?:of |de )?{_YEAR}",
         rf"(?P<month>{alone}|(?-i:May|March)(?! (?-i:\p{{Lu}})))\b",
-        rf"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?(?!\d)(?:{_HALF})?",
+        rf"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d|0)(?::(?P<second>[0-5]\d))?(?!\d)(?:{_HALF})?",
         rf"(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}",
         r"(?P<hour>1[0-2]|[1-9]) o'clock",
         r"(?:12 )?(?P<noon>noon|midday|midnight)\b",

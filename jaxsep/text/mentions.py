@@ -1,6 +1,7 @@
 """Finding a reference in an answer, where it stands for itself and not for a namesake."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -40,7 +41,7 @@ class Mentions:
             return any(self._is_title(phrase) for phrase in self._occurrences(reference))
         if any(words.is_unspaced(term.word) for term in reference):
             return self._gives_characters(reference)
-        if self._gives_compound(reference):
+        if self._gives_compound(reference) or self._gives_initials(reference):
             return True
         needed = unasked(reference, self.question) or content(reference)
         parts = [(x, tuple(t for t in x if t in needed)) for x in _conjuncts(reference)]
@@ -54,24 +55,28 @@ class Mentions:
             for n, term in sorted(matches.items(), key=lambda x: self.terms[x[0]].is_capitalised)
             if term in needed
             and rivalled.isdisjoint([n, *self._name_around(n)])
-            and self._commits_to(n, term, accepted)
+            and self._commits_to(n, term, part, accepted)
         }
         missing = [term for term in needed if term not in found]
         if any(term.value or term.word in words.QUALIFIERS for term in missing):
             return False
-        # An initial may be left out, but not the "C" of "vitamin C".
-        if not (missing := [x for x in missing if len(x.word) > 1 or x is content(part)[-1]]):
+        if not (missing := [term for term in missing if not _is_optional(term, part)]):
             return bool(found)
+        main = [term for term in content(part) if not _is_optional(term, part)][-1]
+        is_name = all(term.is_capitalised and term.mark != "," for term in part)
+        if any(len(term.word) == 1 for term in missing) or (is_name and main in missing):
+            return False
         # "The ocean" is not half of "Pacific Ocean", nor "carbon" of "carbon dioxide".
         weights = [
             (given.is_capitalised or not self._has_capitals)
             if term.is_capitalised
             else len(found) > 1 or (term is needed[-1] and not term.value)
             for term, given in found.items()
+            if term.word not in words.KINDS | words.TITLES
         ]
         # Prose repeats its question. If that is not known, half of a reference may be no more.
         may_be_echo = not self.question and len(self.terms) > _SHORT_ANSWER
-        return sum(weights) >= len(missing) + may_be_echo and len(missing[-1].word) > 1
+        return sum(weights) >= len(missing) + may_be_echo
 
     def _places_of(self, wanted: Term, part: Terms) -> Iterator[int]:
         terms = self.terms
@@ -89,15 +94,26 @@ class Mentions:
         sides = (phrase_beside(self.terms, n, step) for step in (-1, 1))
         return list(itertools.chain(*sides)) if self.terms[n].is_capitalised else []
 
-    def _commits_to(self, n: int, wanted: Term, accepted: Terms) -> bool:
+    def _commits_to(self, n: int, wanted: Term, part: Terms, accepted: Terms) -> bool:
         is_opposite = self.terms[n].word == f"un{wanted.word}"
         is_denied = self.terms[n].is_denied if wanted.is_denied else self._stances.denies(n)
         if (is_denied != is_opposite) != wanted.is_denied:
             return False
+        if wanted.value and len(part) == 1 and self._is_another_amount(n, wanted):
+            return False
         return not (self._stances.hedges(n, accepted) or self._is_outranked(n))
 
+    def _is_another_amount(self, n: int, wanted: Term) -> bool:
+        """Whether the value is a limit, or counts something else, as "500 IU" does for "500 mg"."""
+        after, gap = _neighbour(self.terms, n, 1)
+        is_counted = bool(
+            after and not gap and self._stances.is_new(after) and after.stem != "degre"
+        )
+        lacks_unit = values.has_unit(wanted.value) and not values.has_unit(self.terms[n].value)
+        return self._stances.bounds(n) or (lacks_unit and is_counted)
+
     def _is_outranked(self, n: int) -> bool:
-        """Whether another value of its kind is the answer: an earlier sentence's, or a new one."""
+        """Whether another value of its kind is the answer, in a sentence nearer to the question."""
         own, stances = self.terms[n], self._stances
         if not (own.value and self.question):
             return False
@@ -109,7 +125,20 @@ class Mentions:
             and not x.is_denied
             and values.differ(x.value, own.value)
         )
-        return any(x.sentence < own.sentence or not stances.is_new(own) for x in rivals)
+        ranks = self._sentence_ranks
+        return any(
+            ranks[x.sentence] > ranks[own.sentence] or not stances.is_new(own) for x in rivals
+        )
+
+    @functools.cached_property
+    def _sentence_ranks(self) -> dict[int, int]:
+        """How many of the question's words each repeats. "It" repeats the sentence before."""
+        ranks: dict[int, int] = {}
+        for number, group in itertools.groupby(self.terms, lambda term: term.sentence):
+            own = tuple(group)
+            echoed = {x.stem for x in content(own) if not (x.value or self._stances.is_new(x))}
+            ranks[number] = len(echoed) + (own[0].word == "it") * ranks.get(number - 1, 0)
+        return ranks
 
     def _has_rival(self, n: int, wanted: Term, part: Terms) -> bool:
         """Whether another word takes a neighbour's place, as "North" does in "South Korea"."""
@@ -121,6 +150,16 @@ class Mentions:
             is_name = rival.is_capitalised or not self.terms[n].is_capitalised
             if step < 0 and not gap and rival.word in words.QUALIFIERS and is_name:
                 return True
+            if step > 0 and rival.mark == "-" and rival.is_capitalised and wanted is own[-1]:
+                return True  # Guinea-Bissau
+            if (
+                step > 0
+                and gap == ["of"]
+                and rival.is_capitalised
+                and len(own) == 2
+                and own[0].stem not in self._places
+            ):
+                return True  # the Church of England is not the Catholic Church
             expected, expected_gap = _neighbour(part, at, step)
             if expected is None or gap != expected_gap or rival.word in words.TITLES:
                 continue
@@ -155,11 +194,25 @@ class Mentions:
         places = self._places.get(words.stem(own[0].word + own[1].word), ())
         return any(not self._stances.denies(n) for n in places)
 
+    def _gives_initials(self, reference: Terms) -> bool:
+        """Whether the answer shortens a name of several words, as in "the U.S."."""
+        own = content(reference)
+        if len(own) < 2 or not all(term.is_capitalised for term in own):
+            return False
+        places = self._places.get("".join(term.word[0] for term in own), ())
+        found = (
+            n
+            for n in places
+            if self.terms[n].text.isupper() and self._stances.is_new(self.terms[n])
+        )
+        return any(not self._stances.denies(n) for n in found)
+
     def _gives_characters(self, reference: Terms) -> bool:
         """Characters must all be there, in order. A last one, such as "city", may be left off."""
         if any(self._occurrences(reference)):
             said, wanted = ("".join(x.word for x in terms) for terms in (self.terms, reference))
-            return not any(wanted + denial in said for denial in _DENIALS_AFTER)
+            is_guess = f"或{wanted}" in said or f"{wanted}或" in said
+            return not (is_guess or any(wanted + denial in said for denial in _DENIALS_AFTER))
         own = self.terms
         is_start = len(own) == len(reference) - 1 and all(map(is_same, own, reference))
         return is_start and (len(own) > 1 or any(term.value for term in own))
@@ -188,6 +241,14 @@ def _conjuncts(reference: Terms) -> Iterator[Terms]:
             yield reference[start:n]
             start = n
     yield reference[start:]
+
+
+def _is_optional(term: Term, name: Terms) -> bool:
+    """An initial may be left out, and so may the "Ocean" of "Pacific Ocean"."""
+    own = content(name)
+    if term is own[-1]:
+        return len(own) > 1 and term.word in words.KINDS
+    return len(term.word) == 1 and own[own.index(term) + 1].is_capitalised
 
 
 def _is_among(term: Term, others: Terms) -> bool:

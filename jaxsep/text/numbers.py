@@ -27,7 +27,7 @@ _SCALES = {"hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "bi
 _SCALES |= {"trillion": 12, "k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9, "万": 4, "亿": 8, "億": 8}
 _SCALED = regex.compile(
     r"(?<=\d) ?(hundred|thousand|lakh|million|crore|[bt]r?illion|bn|mn)s?\b|(?<=\d)([万亿億]|k\b)"
-    r"|(?<=\p{Sc}[\d.,]{1,12})([mb])\b",
+    r"|(?<=\p{Sc}[\d.,]{1,12})([mb])\b|(?<=\d\.\d{1,2})((?-i:B))\b",
     regex.IGNORECASE,
 )
 # Spellings that text2num would misread or miss, with what it should see in their place.
@@ -40,8 +40,10 @@ _BEFORE_TEXT2NUM = [
         ),
         (r"(?<=(?:\d|\bper|\bone) )second\b", "seconds"),
         (r"\b(hundred|thousand|million|billion)s\b", r"\1fold"),
+        (r"^(\D{0,40}?)\ban? (\p{L}+) and a half\b", r"\g<1>1.5 \2"),
+        (r"^(?:about )?an? (?=(?:hour|day|week|month|year|decade|century|mile|quarter)\W*$)", "1 "),
         (r"(?<!\bthe (?:\w+ )?)\b(?:a |one[ -])?half\b(?: an?\b)?", "0.5"),
-        (r"(?<=\p{L}{3})(?<!ty)-(?=\p{L})", " "),
+        (r"(?<=\p{L}{3})(?<!ty)-(?=(?-i:\p{Ll}))", " "),
     )
 ]
 _AFTER_TEXT2NUM = [
@@ -87,10 +89,13 @@ def in_digits(sentence: str, language: str = "en") -> str:
     """
     if language == "zh":
         return _HAN_NUMBER.sub(lambda found: str(_han_value(found[0])), sentence)
+    has_digits = re.search(r"\d", sentence)
     sentence = _SCALED.sub(lambda x: f"e{_SCALES[x[x.lastindex or 0].lower()]}", sentence)
     for pattern, replacement in _BEFORE_TEXT2NUM:
         sentence = pattern.sub(replacement, sentence)
     sentence = text_to_num.alpha2digit(sentence, language, 0)
+    if not has_digits:  # "nineteen forty-five"
+        sentence = re.sub(r"\b(1[1-9]|20) (\d\d)\b", r"\1\2", sentence)
     for plain_pattern, new in _AFTER_TEXT2NUM:
         sentence = plain_pattern.sub(new, sentence)
     return sentence

@@ -10,10 +10,17 @@ from jaxsep.text.terms import content, read_terms
 _LABEL = re.compile(r"(?<![^\s,;:?])(?:\(([A-Za-z])\)|([A-Za-z])[.):](?=\s))")
 _LEAD_IN = r"(?i:(?:[a-z']+ ){0,4}?(?:option|choice|letter|is|it's|be|choose|pick|with|say):? )?"
 _PICK = re.compile(
-    rf"[\W_]*{_LEAD_IN}[\W_]*(?P<letter>[A-J]|(?<=\()[a-j]|[a-j](?=\)|[\W_]*$))(?![\w+#'-])"
+    rf"[\W_]{{0,9}}{_LEAD_IN}[\W_]{{0,9}}"
+    r"(?P<letter>[A-J]|(?<=\()[a-j]|[a-j](?=\)|[\W_]{0,9}$))(?![\w+#'-])"
     r"(?P<more>(?:[)*]{0,3}(?:,? or |,? and |[,/] ?)(?:maybe |perhaps )?[(*]{0,3}[A-J]\b){0,9})"
     r"(?=[*_]*(?:\s*$|[)\]}:,;\n]|\.(?!\w)| [-\u2013\u2014(]| (?:is|because|since|as|seems)\b))"
 )
+_CONCLUDED = re.compile(
+    r"(?:(?i:\b(?:so|therefore|thus|hence|pick|choose),?|\b(?:option|choice|antwort|réponse|respuesta)"
+    r"(?: here)?(?: is| ist| est| es| would be(?: option)?)|答案[是为:：]?) ?[(*]{0,3})([A-J])(?=[)*]*(?:[.,。]|$| or))"
+    r"|\b([A-J])\)? is (?:the )?(?:correct|right|best)\b"
+)
+_REJECTED = re.compile(r"\)? is (?:wrong|incorrect|not)\b")
 
 
 @functools.lru_cache(1 << 10)
@@ -51,8 +58,10 @@ def bare_letter(text: str) -> str | None:
 
 
 def picked_letter(answer: str) -> str | None:
-    """Returns the letter that an answer opens with, as in "(B)", or all of those in "A or B"."""
-    if not (found := _PICK.match(answer)):
+    """Returns the letter that an answer concludes or opens with, or all of those in "A or B"."""
+    if concluded := list(_CONCLUDED.finditer(answer)):
+        answer = answer[concluded[-1].start(concluded[-1].lastindex or 0) :][:40]
+    if not (found := _PICK.match(answer)) or _REJECTED.match(answer, found.end()):
         return None
     return "".join(sorted({found["letter"].upper(), *re.findall(r"\b[A-J]\b", found["more"])}))
 

@@ -5,8 +5,10 @@ import itertools
 from jaxsep.text.terms import Terms, unasked
 from jaxsep.text.words import AUXILIARIES, word_set
 
-_YES = word_set("yes yeah yep true correct absolutely indeed oui ja si")
+_YES = word_set("yes yeah yep true correct absolutely indeed certainly definitely oui ja si")
 _NO = word_set("no nope false incorrect non nein")
+_ASSENT = word_set("absolutely certainly definitely course right")
+_FILLERS = word_set("of that is not at all")
 _STILL_NO = word_set("it he she they there i we you the that this")  # "No it is not"
 
 
@@ -15,6 +17,11 @@ def yes_or_no(answer: Terms, question: Terms = ()) -> bool | None:
 
     An answer may also say it by repeating a question that takes a yes or a no, as "It is not" does.
     """
+    spoken = {term.word for term in answer}
+    if (
+        spoken <= _ASSENT | _FILLERS and spoken & (_ASSENT | {"all"}) and spoken - {"right", "all"}
+    ):  # "Of course not"
+        return "not" not in spoken
     said = []
     for n, term in enumerate(answer):
         after = answer[n + 1] if n + 1 < len(answer) else None
@@ -25,7 +32,7 @@ def yes_or_no(answer: Terms, question: Terms = ()) -> bool | None:
         if term.word in _YES | _NO and (
             stands_alone or (n == 0 and after and (term.word == "yes" or after.word in _STILL_NO))
         ):
-            if any(x.word == "or" for x in answer[max(n - 1, 0) : n + 2]):
+            if any(x.word in ("or", "and") and x.is_joined for x in answer[max(n - 1, 0) : n + 2]):
                 return None
             said.append((term.word in _YES) != term.is_denied)
     if said:

@@ -13,7 +13,8 @@ from jaxsep.text.words import FUNCTION_WORDS
 
 # A sign counts only where it cannot be a hyphen or a subtraction.
 AMOUNT = (
-    r"(?P<minus>(?<![\w)%-]|\d )-)?(?:(?:US)?(?P<currency>\p{Sc}) ?(?P<minus>-)?)?"
+    r"(?P<minus>(?<![\w)%-]|\d )-)?"
+    r"(?:(?:(?:US)?(?P<prefix>\p{Sc})|(?P<prefix>USD|EUR|GBP|JPY|INR|AD)) ?(?P<minus>-)?)?"
     rf"{NUMBER}(?P<ordinal>(?i:st|nd|rd|th)\b)?"
 )
 _UNIT = regex.compile(
@@ -58,8 +59,14 @@ class Quantity(NamedTuple):
         """Whether both are one amount. A number without a unit takes the other's."""
         ours, theirs = self.number, other.number
         if self.unit is None or other.unit is None or self.unit == other.unit:
-            shares = [_share(x) for x in (self, other)]
-            return _is_same(ours, theirs) or (self.unit != other.unit and _is_same(*shares))
+            if self.unit == other.unit:
+                return _is_same(ours, theirs)
+            bare, marked = (self, other) if self.unit is None else (other, self)
+            if marked.unit == _registry().percent:  # 25 and 0.25 are both 25%
+                return _is_same(bare.number, _share(marked.number)) or (
+                    abs(bare.number.exact) >= 1 and _is_same(ours, theirs)
+                )
+            return _is_same(ours, theirs) and not (bare.is_year and marked.unit == _registry().bc)
         if self.unit.dimensionality != other.unit.dimensionality:
             return False
         converted = self._in(other.unit), other._in(self.unit)
@@ -96,8 +103,8 @@ def read_quantity(found: regex.Match[str]) -> tuple[Quantity, int]:
     """Returns the quantity that starts with a match of `AMOUNT`, and where in the text it ends."""
     number = Number.of(found)
     number = number._replace(exact=-number.exact) if found["minus"] else number
-    if found["currency"] or found["ordinal"]:
-        return Quantity(number, _unit_named(found["currency"] or "")), found.end()
+    if found["prefix"] or found["ordinal"]:
+        return Quantity(number, _unit_named(found["prefix"] or "")), found.end()
     if not (after := _UNIT.match(found.string, found.end())):
         return Quantity(number), found.end()
     name, end = after["unit"] + (after["power"] or ""), max(after.end("unit"), after.end("power"))
@@ -108,7 +115,7 @@ def read_quantity(found: regex.Match[str]) -> tuple[Quantity, int]:
     # A speed is a unit of its own. "8 hours per day" is still 8 hours.
     is_rate = after["rate"] and (after["rate"][0] == "/" or "[length]" in unit.dimensionality)
     if is_rate and (per := _unit_named(re.split("[/ ]", after["rate"])[-1])):
-        return Quantity(number, unit / per), after.end()
+        return Quantity(number, _unit_named(f"{unit}/{per}") or unit), after.end()
     return Quantity(number, unit), end
 
 
@@ -121,9 +128,8 @@ def _is_same(first: Number, second: Number) -> bool:
     )
 
 
-def _share(quantity: Quantity) -> Number:
-    is_percentage = quantity.unit is not None and quantity.unit == _registry().percent
-    return Number(*(x / 100 for x in quantity.number)) if is_percentage else quantity.number
+def _share(percentage: Number) -> Number:
+    return Number(percentage.exact / 100, percentage.step / 100)
 
 
 @functools.lru_cache(1 << 14)
@@ -131,10 +137,13 @@ def _unit_named(name: str) -> Any:
     import pint
 
     name = re.sub(r"^(?:°|degrees?) ?|\.", "", name)
+    name = re.sub(r"^([kMGT])b$", r"\1bit", name) if name != "kb" else name
     name = _SPELLINGS.get(name.lower(), re.sub(r"(?<=[a-z])(?=[23]$)", "^", name))
     for spelling in filter(None, (name, name.lower(), name.lower().replace(" ", "_"))):
         try:
-            return _registry().parse_units(spelling)
+            unit = _registry().parse_units(spelling)
+            _ = unit.dimensionality  # some combinations parse, and have none
+            return unit
         except (pint.PintError, ValueError, AssertionError, SyntaxError):
             continue
     return None

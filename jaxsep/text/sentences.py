@@ -22,12 +22,12 @@ def split_sentences(text: str) -> list[Sentence]:
     >>> [x.text for x in split_sentences("Dr. Ito paid $3.50. She said:\\n1. Thanks")]
     ['Dr. Ito paid $3.50.', 'She said:', 'Thanks']
     """
-    found = []
+    found, sound = [], text.encode(errors="replace").decode()  # half a surrogate pair is no UTF-8
     for line in re.finditer(r"\S.*", text):
         start = mark.end() if (mark := _LIST_MARK.match(text, *line.span())) else line.start()
-        for span in sentencex.get_sentence_boundaries("en", text[start : line.end()]):
+        for span in sentencex.get_sentence_boundaries("en", sound[start : line.end()]):
             for part in _PART.finditer(
-                text, start + span["start_index"], start + span["end_index"]
+                sound, start + span["start_index"], start + span["end_index"]
             ):
                 own = part[0].rstrip()
                 found.append(Sentence(own, part.start(), part.start() + len(own)))

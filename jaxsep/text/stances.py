@@ -40,8 +40,10 @@ class Stances:
         """As "not Paris", "rather than Paris" and "Paris is not the capital" do."""
         start, end = self._phrase(n)
         before = [x for x in self.terms[max(start - 3, 0) : start] if x.word not in words.ARTICLES]
+        if self._is_retracted(end):
+            return True
         if before and before[-1].word == "than":
-            return not self.is_new(self.terms[n]) or any(x.word == "rather" for x in before)
+            return not (self.terms[n].value or any(x.word == "none" for x in before))
         if self._question_denies:  # so the answer may only be repeating its "not"
             return self.terms[n].is_denied and (not before or not before[-1].is_denied)
         return self.terms[n].is_denied or self._is_denied_after(end)
@@ -52,16 +54,43 @@ class Stances:
         near = terms[max(start - 4, 0) : end + 4]
         if sum(x.word in _DOUBTS for x in near) > 1 and len(self._new) <= _BARE_ANSWER:
             return True
+        if len(terms) > 3 and all(x.mark == "," and x.is_capitalised for x in terms[1:]):
+            return not any(is_same(x, y) for x in terms for y in accepted if x is not terms[n])
         for step, edge in ((1, end), (-1, start)):
             for at in range(edge + step, edge + step * _FARTHEST, step):
                 if not 0 <= at < len(terms):
                     break
-                if terms[at].word == "or":
+                if terms[at].word in words.ALTERNATIVES:
                     return self._offers_another(n, at, step, accepted)
                 is_listed = terms[at].is_content and step > 0 and terms[edge + 1].mark == ","
                 if not (is_listed or terms[at].word in _DOUBTS | words.ARTICLES):
                     break
         return False
+
+    def bounds(self, n: int) -> bool:
+        """Whether a value is only a limit, as in "more than 9" or, in a bare answer, "5 to 9"."""
+        terms, is_bare = self.terms, len(self._new) <= 2
+        before = terms[n - 1].word if n and terms[n].is_joined else ""
+        if before in ("than", "before") or (
+            is_bare and before in ("after", "under", "least", "most")
+        ):
+            return True
+        ends = [x for x in (*terms[max(n - 2, 0) : n], *terms[n + 1 : n + 3]) if x.value]
+        is_range = any(x.word in ("to", "between") or x.mark == "-" for x in terms)
+        return len(self._new) <= 3 and is_range and any(map(self.is_new, ends))
+
+    def _is_retracted(self, end: int) -> bool:
+        """As in "Paris? No, Lyon." and "Paris, but it is actually Lyon"."""
+        after = [term.word for term in self.terms[end + 1 : end + 6]]
+        if after[:1] == ["but"]:
+            return "actually" in after
+        is_apart = len(after) > 1 and not self.terms[end + 1].is_joined
+        is_no = (
+            is_apart
+            and after[0] == "no"
+            and (after[1] == "wait" or self.terms[end + 2].mark == ",")
+        )
+        return is_no or after[:1] == ["नहीं"]
 
     def _phrase(self, n: int) -> tuple[int, int]:
         start, end = ([n, *phrase_beside(self.terms, n, step)][-1] for step in (-1, 1))

@@ -22,9 +22,13 @@ _MARKUP = [
     (regex.compile(pattern), replacement)
     for pattern, replacement in (
         (r"<<[^<>]{0,200}>>|(?<=\S) ?\[\^?\d{1,2}\^?\]", ""),  # a calculator's notes; citations
-        (r"\\[dt]?frac\{([^{}]{1,40})\}\{([^{}]{1,40})\}", r" \1/\2"),
+        (r"\\[dt](?=frac)", r"\\"),
+        (r"\\sqrt\{(\w{1,9})\}", r"√\1"),
+        (r"\$([^$]{0,80}[\\^][^$]{0,80})\$", r"\1"),
+        (r"\\frac\{([^{}]{1,40})\}\{([^{}]{1,40})\}", r" \1/\2"),
         (r"\^\{?\\circ\}?", "°"),
-        (r"\\times\b", "x"),
+        (r"\\times\b|\\cdot(?= ?10\^)", "x"),
+        (r"(?<=\p{L})_\{?(?=\d)", ""),
         (r"\$([^$ ]{1,80})\$", r"\1"),
         (r"\\(?:text|mathrm|mathbf|textbf|left|right)\b|\\[()\[\],!]|[\\{}`]|\*\*|\p{Cf}", ""),
         (r"(?<![\w*])[*_]|[*_](?![\w*])(?<! .)", ""),
@@ -37,6 +41,10 @@ _MARKUP = [
         (
             r"\b(1\d|20)(\d\d)[-/](\d\d)\b(?![-/]\d)",
             lambda x: f"{x[1]}{x[2]}-{x[1] * (x[3] > x[2])}{x[3]}",
+        ),
+        (
+            r"(?<=\d)(?: o'clock)? (?:in the (morning)|in the (?:afternoon|evening))",
+            lambda x: " am" if x[1] else " pm",
         ),
         (r"\s+", " "),
     )
@@ -78,8 +86,14 @@ def read_terms(text: str, language: str = "en") -> Terms:
     >>> [(x.text, x.is_denied) for x in read_terms("It isn't two km.") if x.is_content]
     [('2 km', True)]
     """
-    sentences = (numbers.in_digits(_plain(x.text), language) for x in split_sentences(text))
+    text = regex.sub(r"(?<=\b\d\d?)\. (?=\p{Lu}\p{Ll}+ \d{4}\b)", " ", text)  # as in "9. Mai 1989"
+    sentences = (plain_wording(x.text, language) for x in split_sentences(text))
     return tuple(term for numbered in enumerate(sentences) for term in _terms(*numbered))
+
+
+def plain_wording(sentence: str, language: str = "en") -> str:
+    """Returns a sentence as its terms spell it: without markup, and with numbers in digits."""
+    return numbers.in_digits(_plain(sentence), language)
 
 
 def with_versions(question: str, text: str) -> str:
@@ -154,9 +168,11 @@ def _tokens(sentence: str) -> list[tuple[str, Value | None, str]]:
         elif found["amount"]:
             value, end = quantities.read_quantity(found)
         text = sentence[found.start() : end]
-        last = tokens[-1][1] if tokens and not mark else None
+        back = 2 if len(tokens) > 1 and tokens[-1][0] == "and" else 1
+        last = tokens[-back][1] if tokens and not mark else None
         if isinstance(last, Quantity) and isinstance(value, Quantity) and last.plus(value):
-            start, _, mark = tokens.pop()
+            start, _, mark = tokens[-back]
+            del tokens[-back:]
             text, value = f"{start} {text}", last.plus(value)
         tokens.append((text, value, mark))
     return tokens

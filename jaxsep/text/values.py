@@ -29,6 +29,10 @@ def are_comparable(first: Value, second: Value) -> bool:
     return ours == theirs or (None in (ours, theirs) and "date" not in (ours, theirs))
 
 
+def has_unit(value: Value | None) -> bool:
+    return isinstance(value, Quantity) and value.unit is not None
+
+
 def _kind(value: Value) -> str | None:
     if isinstance(value, Moment):
         return "time" if value.is_time else "date"

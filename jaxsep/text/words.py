@@ -22,18 +22,24 @@ FUNCTION_WORDS = (
     | word_set(
         """this that these those there here of in on at to for from by with as about into and or
         but if so than then it its he him his she her they them their i me my you your we us our
-        who whom whose what which when where why how s also either"""
+        who whom whose what which when where why how s also either नहीं"""
     )
 )
 NEGATIONS = word_set(
-    "not no never neither nor nicht kein keine pas nao niet non не нет नहीं 不 没 沒"
+    "not no never neither nor nicht kein keine pas nao niet non не нет ليس ليست 不 没 沒"
 )
 # These tell one thing from its namesake: West Virginia is not Virginia.
 QUALIFIERS = word_set(
-    "north south east west northern southern eastern western new upper lower vice anti"
+    "north south east west northern southern eastern western equatorial new upper lower vice anti"
 )
 # These do not: President Lincoln is Abraham Lincoln.
 TITLES = word_set("mr mrs ms miss dr sir lord lady president king queen saint st mount mt")
+# A name may leave off one of these at its end. Any other last word is its main one.
+KINDS = word_set(
+    """jr sr ocean sea river lake island islands mountain mountains desert city county state
+    university college company inc ltd party empire dynasty street airport stadium"""
+)
+ALTERNATIVES = word_set("or oder ou или أو या 或")
 
 # These scripts put no space between words, or none before a particle.
 UNSPACED = (
