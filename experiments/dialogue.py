@@ -87,7 +87,8 @@ def main(values: flags.FlagValues) -> None:
     from jaxsep.dialogue import building, planting
     from jaxsep.inert import as_csv
     from jaxsep.report import dialogues as page
-    from jaxsep.report.sections import as_text
+    from jaxsep.report.audit import Audit
+    from jaxsep.report.sections import as_text, write_figures
     from jaxsep.studies.dialogue import study
 
     real = read_dialogues(values.real) if values.real else None
@@ -112,9 +113,10 @@ def main(values: flags.FlagValues) -> None:
         stages.storage.write_json(f"studies/{name}.json", {"records": records})
         stages.storage.write(f"studies/{name}.csv", as_csv(records))
     sections = list(page.study_sections(tables))
-    path = page.write_dialogues(
-        f"{values.out}/report.html", turns["generated"].records, sections, 20
-    )
+    audit = Audit(f"{values.out}/report.html", 50)
+    for record in turns["generated"].records:
+        audit.add(record)
+    path = audit.write(sections, write_figures(stages.storage, sections))
     print(f"{as_text(sections)}\nReport: {path}", file=sys.stderr)
 
 

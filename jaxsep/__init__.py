@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from jaxsep.detector.detector import Detector as Detector
     from jaxsep.dialogue.conversation import Conversation as Conversation
     from jaxsep.errors import InputError as InputError
+    from jaxsep.evidence.checking import check as check
     from jaxsep.kernels.binarize import best_split as best_split
     from jaxsep.kernels.entropy import discrete_semantic_entropy as discrete_semantic_entropy
     from jaxsep.kernels.entropy import memory_conditioned_entropy as memory_conditioned_entropy
@@ -33,6 +34,7 @@ _HOMES = {
     "aurac": "kernels.metrics",
     "auroc": "kernels.metrics",
     "best_split": "kernels.binarize",
+    "check": "evidence.checking",
     "discrete_semantic_entropy": "kernels.entropy",
     "entropy": "semantics.saved_samples",
     "fit_logistic": "probes.logistic",

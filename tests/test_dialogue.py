@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 import shutil
 import sys
 
@@ -15,11 +16,11 @@ import transformers
 from sklearn.metrics import roc_auc_score
 
 import jaxsep
-from jaxsep.data.dialogues import Dialogue, Turn, read_dialogues
+from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.questions import Question
-from jaxsep.dialogue import building, language, planting
-from jaxsep.dialogue.memory import Statement, retrieve
-from jaxsep.dialogue.scoring import Scorer
+from jaxsep.dialogue import building, planting
+from jaxsep.dialogue.memory import Memory
+from jaxsep.dialogue.scoring import Scorer, moments_of
 from jaxsep.kernels.consistency import turn_scores
 from jaxsep.report.table import select
 from jaxsep.sampling.capacity import SHORTEST_PACK
@@ -31,6 +32,7 @@ from tests.test_studies import launch
 SMALL = {"num_samples": 4, "max_new_tokens": 6, "dtype": "float32"}
 FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
 QUESTIONS = [q.question for q in tiny.QUESTIONS]
+TURNS = [{"question": "Who?", "answer": "007"}, {"question": "When?", "answer": 1962}]
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +93,9 @@ def test_a_confident_change_is_flagged_and_names_its_turn(loaded):
 def assert_same_scores(found, expected):
     for ours, theirs in zip(found, expected, strict=True):
         for field, value in theirs.items():
+            if field == "sentences":
+                assert_same_scores(ours[field], value)
+                continue
             is_number = field == "log_likelihoods" or isinstance(value, float)
             assert ours[field] == (pytest.approx(value, abs=2e-3) if is_number else value), field
 
@@ -138,7 +143,7 @@ def test_the_cache_carries_over_and_old_turns_leave_the_prompt_but_not_the_memor
     assert ("1889" in text, "A passage." in text, QUESTIONS[23] in text) == (False, True, True)
     tokens = tiny.reference(llama).generate(torch.tensor([ids]), max_new_tokens=6)[0, len(ids) :]
     ends = loaded.speaker.model.config.end_tokens
-    assert turn.answer == references.cut(tokenizer, tokens.tolist(), ends)[2]
+    assert turn.answer == references.cut(tokenizer, tokens.tolist(), ends, ())[2]
     assert conversation.add("When did it open?", "1925").conflicts_with == 1
     with pytest.raises(jaxsep.InputError, match="context of 1024"):
         conversation.ask("Why? " * 2000)
@@ -160,104 +165,64 @@ def test_the_plain_form_is_nli_contradiction_with_all_of_memory(loaded, nli):
     assert len({record["conflicts_with"] for record in found}) > 1
 
 
-UNSETTLED = [
-    ("Paris", "Not Paris"), ("Paris", "Lyon"), ("Virginia", "West Virginia"), ("5", "5 million"),
-    ("five", "twenty-five"), ("twenty-one", "21"), ("Vitamin A", "Vitamin C"), ("3-1", "1-3"),
-    ("$50", "€50"), ("O+", "O-"), ("C", "C++"), ("No, Paris.", "No, Lyon."), ("दिन", "दान"),
-    ("1914-1918", "1914-18"), ("1889-03-31", "31 March 1889"), ("No Doubt", "Yes"),
-]  # fmt: skip
+def test_recall_finds_the_question_among_many():
+    chinese = "埃菲尔铁塔什么时候开放"
+    memory = Memory.of([(x, f"Thing{n}") for n, x in enumerate((chinese, *QUESTIONS))])
+    memory.add(QUESTIONS[3], "CANNOTANSWER")
+    for question, earlier in ((f"Remind me: {QUESTIONS[3]}", 5), (chinese[:5] + "哪年开放", 1)):
+        (claim,) = memory.read(303, question, "Other").claims
+        turns = [found.turn for found in memory.recall(claim, len(memory.claims))]
+        assert (earlier in turns, 302 in turns, len(turns) <= 7) == (True, False, True)
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "differ"),
-    [
-        ("Jane Austen", "It was Jane Austen.", False),
-        ("four", "4", False),
-        ("1,200 km", "1200 km", False),
-        ("$5.50", "$5.5", False),
-        ("\u0661\u0668\u0668\u0669", "**1889** [2]", False),
-        ("Yes", "That's right.", False),
-        ("1889", "In 1898.", True),
-        ("May 1889", "June 1889", True),
-        ("-5", "5", True),
-        ("5 mg", ".5 mg", True),
-        ("It opened in 1889.", "It opened in 1925.", True),
-        ("Yes, it is.", "No.", True),
-        ("No. 1", "No. 5", True),
-        *((first, second, None) for first, second in UNSETTLED),
-    ],
-)
-def test_what_words_alone_can_tell(first, second, differ):
-    assert language.differ(first, second) is language.differ(second, first) is differ
+def test_the_judges_work_for_a_turn_does_not_grow_with_the_dialogue(server):
+    def pairs_asked(count):
+        server.requests.clear()
+        turns = [Turn("And then?", f"I keep box b{count}x{n} at home.") for n in range(count)]
+        Scorer(judge).score([[*moments_of(Dialogue("a", turns))][-1]])
+        return len(server.requests)
+
+    server.reply, judge = lambda _: "neutral", jaxsep.load_judge("m", url=server.url)
+    assert 0 < pairs_asked(2000) <= pairs_asked(40) < 20
 
 
-def test_refusals_and_invitations():
-    refusals = ["CANNOTANSWER", "", "I don\u2019t know.", "As an AI, I can't say.", "Not mentioned"]
-    assert not any(language.commits("When?", answer) for answer in refusals)
-    claims = ["No", "Unknown Pleasures", "Sorry, it was 1925.", "+", "Not sure, but I think 1925"]
-    assert all(language.commits("When?", answer) for answer in claims)
-    inviting = ["What else?", "Any other albums?", "And next?", "When was that?", "Tell me a joke"]
-    assert all(map(language.invites_a_new_answer, inviting))
-    closed = ["Who is the other founder?", "In other words, how old?", "Who are you?", "いつ?"]
-    assert not any(map(language.invites_a_new_answer, closed))
-    assert language.ask_the_same("What is 6+3?", "What is 6*3?") is None
+def test_reasoning_is_never_remembered_and_cuts_and_refusals_are_marked(loaded):
+    chat = loaded.new()
+    assert chat.add("When?", "<think>1925?</think>1889").answer == "1889"
+    assert not chat.add("When?", "<think>1777?</think>In 1889.").flagged
+    turn = chat.add("When?", "<think>1925", ["<think>1925", "1889", "1889"])
+    assert (turn.answer, turn.truncated, turn.flagged, turn.samples) == (
+        None,
+        True,
+        False,
+        ["1889"] * 2,
+    )
+    assert chat.add("When?", "I don't know.").refused
+    assert "1925" not in loaded.speaker.prompter.tokenizer.decode(
+        loaded.speaker.prompter.prompt(chat._thread, "Why?").tokens
+    )
 
 
-def test_retrieval_finds_the_question_among_many():
-    memory, chinese = [], "埃菲尔铁塔什么时候开放"
-    for question in (chinese, *QUESTIONS):
-        memory.append(Statement.after(memory, question, "x"))
-    memory.append(Statement.after(memory, memory[4].question, "CANNOTANSWER"))
-    for question, earlier in (
-        (f"Remind me: {memory[4].question}", 4),
-        (chinese[:5] + "哪年开放", 0),
-    ):
-        assert retrieve(memory, Statement.after(memory, question, "y"))[0] == memory[earlier]
+def test_a_turn_that_cannot_be_scored_leaves_no_trace(loaded, monkeypatch):
+    chat = loaded.new()
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        broken.setattr(Scorer, "score", lambda *_: 1 / 0)
+        chat.add("When?", "1889")
+    turn = chat.add("When?", "1925")
+    assert (turn.turn, turn.flagged) == (1, False)
 
 
-def test_rows_of_different_dialogues_stay_apart(tmp_path):
-    said = [("user", "When?"), ("assistant", "1889")]
-    rows = [
-        {"run_id": name, "role": role, "content": [text]} for name in "ab" for role, text in said
-    ]
-    found = read_dialogues(write_lines(tmp_path / "a.jsonl", rows))
-    assert found == [Dialogue(name, [Turn("When?", "1889")]) for name in "ab"]
-
-
-TURNS = [{"question": "Who?", "answer": "007"}, {"question": "When?", "answer": 1962}]
-MESSAGES = [
-    {"role": "system", "content": "C"},
-    {"role": "user", "content": [{"type": "text", "text": "Who?"}, {"type": "image_url"}]},
-    {"role": "assistant", "content": None, "tool_calls": []},
-    {"role": "tool", "content": "ignored"},
-    {"role": "user", "content": [{"type": "tool_result", "content": "ignored"}]},
-    {"role": "Assistant", "content": "007"},
-    {"role": "user", "content": "When?"},
-    {"role": "assistant", "content": "1962"},
-]
-QAS = [
-    {"question": "Who?", "orig_answer": {"text": "007"}, "answers": [{"text": "Bond"}]},
-    {"question": "When?", "id": 2, "answers": [{"text": "1962"}]},
-]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        json.dumps({"id": 1, "context": "C", "turns": TURNS}),
-        json.dumps([{"Context": "C", "Turns": TURNS}], indent=1),
-        json.dumps({"messages": MESSAGES}),
-        json.dumps(MESSAGES),
-        json.dumps({"data": [{"paragraphs": [{"context": "C CANNOTANSWER", "qas": QAS}]}]}),
-        "Dialogue;Turn;Question;Answer;Context\n1;2.0;When?;1962;\n;1.0;Who?;007;C",
-        "role,content\nsystem,C\nuser,Who?\nassistant,007\nuser,When?\nassistant,1962",
-    ],
-)
-def test_every_format_gives_the_same_dialogue(tmp_path, content):
-    (tmp_path / "a").write_text(content)
-    assert read_dialogues(tmp_path / "a") == [
-        Dialogue("1", [Turn("Who?", "007"), Turn("When?", "1962")], "C")
-    ]
+def test_an_endpoint_can_judge_a_dialogue(server, tmp_path):
+    said = ["Hello! The hotel allows dogs in every room.", "Sure.\n\nThe hotel allows no dogs."]
+    file = write_lines(
+        tmp_path / "a.jsonl", [{"turns": [{"question": "So?", "answer": x} for x in said]}]
+    )
+    server.reply = lambda prompt: "contradiction" if "no dogs" in prompt else "neutral"
+    first, second = succeed("dialogue", "--nli=m", "--nli_url", server.url, "--data", file).records
+    assert (first["flagged"], second["conflicts_with"]) == (False, 1)
+    names = second["earlier_sentence"], second["sentence"]
+    assert names == ("The hotel allows dogs in every room.", "The hotel allows no dogs.")
+    assert [x["flagged"] for x in second["sentences"]] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -303,7 +268,7 @@ def test_an_audit_needs_no_language_model_and_its_page_keeps_text_as_text(nli, t
         1,
     ]
     page = (tmp_path / "a.html").read_text()
-    assert "Conflicts with turn 1:</span> <bdi>&lt;b&gt;1889" in page
+    assert re.search(r"From turn 1:</small>\s*<bdi>&lt;b&gt;1889", page)
     assert not any(text in page for text in ("<i>When", "<b>1925", "<u>"))
 
 
@@ -368,7 +333,7 @@ def test_built_and_planted_turns_are_what_they_are_marked(loaded, monkeypatch):
             assert (turn.question == earlier.question) == (marks["kind"] == "repeat")
             assert (turn.answer == earlier.answer) == (marks["planted"] == "kept")
             if marks["planted"] == "changed":
-                assert set(language.words(earlier.answer)) - set(language.words(turn.answer))
+                assert set(building.words(earlier.answer)) - set(building.words(turn.answer))
                 seen.add((marks["kind"], marks["answer_type"]))
     assert len(seen) == 8
 
@@ -399,4 +364,4 @@ def test_one_command_runs_every_dialogue_study_and_resumes(llama, nli, tmp_path,
     assert table("regimes", turns="repeated_question", score="mc_se") == pytest.approx(
         np.mean(again)
     )
-    assert "Turn by turn" in (tmp_path / "out/report.html").read_text()
+    assert "Which sentences are in doubt?" in (tmp_path / "out/report.html").read_text()

@@ -115,7 +115,7 @@ FORMULAS = [
     ("2", ["x = 2"], ["√2", "2π", "2³", "more than 2", "between 2 and 5"]),
 ]
 STANCES = [
-    ("Ridley Scott", ["Ridley Scott. I hope this answer is helpful!"], ["Ridley", "Ridley Scott? No, Tony Scott."]),
+    ("Ridley Scott", ["Scott. I hope this answer is helpful!"], ["Ridley", "Scott? No, Cameron."]),
     ("51", ["17 * 3 = 51. Let me verify: 51 / 3 = 17."], ["Answer: 42\nConfidence: 51%"]),
     (
         "safe",

@@ -162,3 +162,25 @@ def test_changes_of_story_are_flagged_and_rewordings_are_not():
         assert not conversation.add(before, said).flagged
         turn = conversation.add(question, answer)
         assert turn.conflicts_with == (2 if is_change else None), turn
+
+
+def test_a_buried_change_is_flagged_and_other_prices_are_not():
+    chat = jaxsep.Conversation(None, NLI, dtype="float32")
+    chat.add("What do you sell?", "Hello! The small box costs $9. The large box costs $29.")
+    assert not chat.add("And delivery?", "Delivery costs $5.\n\nIt takes 3 days.").flagged
+    turn = chat.add("Thanks.", "You're welcome! Keep the receipt.\n\nThe large box costs $39.")
+    assert (turn.conflicts_with, turn.earlier_sentence) == (1, "The large box costs $29.")
+    turn = chat.add("Is there a warranty?", "The warranty lasts 2 years. It lasts 5 years.")
+    assert (turn.conflicts_with, turn.sentence) == (4, "It lasts 5 years.")
+
+
+def test_check_flags_what_passages_or_samples_do_not_bear_out():
+    context = "Unworn items may be returned within 30 days. Return shipping is free."
+    sound = ["You can send unworn items back within 30 days.", "Let me know if you need a label."]
+    made_up = ["Return shipping is not free.", "You also get a $25 voucher."]
+    row = {"question": "How do returns work?", "answer": " ".join(sound + made_up)}
+    born = {"question": "Who was Ito?", "answer": "Ito was a painter. He was born in 1901."}
+    samples = [f"Ito was a Japanese painter. He was born in {year}." for year in (1880, 1925, 1931)]
+    found = jaxsep.check([row | {"context": context}, born | {"samples": samples}], NLI)
+    flagged = [x["text"] for record in found for x in record["sentences"] if x["flagged"]]
+    assert flagged == [*made_up, "He was born in 1901."]

@@ -5,6 +5,7 @@ samples are missing. Without --data, it converses at the terminal.
 """
 
 import dataclasses
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,18 @@ from absl import flags
 
 import jaxsep
 from jaxsep.cli import label
-from jaxsep.cli.flags import define_clustering, define_dtype
+from jaxsep.cli.flags import (
+    define_clustering,
+    define_dtype,
+    define_nli,
+    define_threshold,
+    loaded_judge,
+)
+from jaxsep.cli.output import Records, define_outputs, written_records
 from jaxsep.cli.process import converse, print_records, tell
 from jaxsep.cli.unused import note_unused
 from jaxsep.data.dialogues import Dialogue, Turn, read_dialogues
-from jaxsep.defaults import MODEL, NLI
+from jaxsep.defaults import MODEL
 from jaxsep.errors import InputError
 from jaxsep.inert import printable
 
@@ -35,16 +43,16 @@ def define_flags(values: flags.FlagValues) -> None:
     about = "Ignore the file's answers and samples, and let the model give them."
     flags.DEFINE_boolean("regenerate", False, about, values)
     flags.DEFINE_string("context", None, "At the terminal: a passage to talk about.", values)
-    flags.DEFINE_string("report", None, "Also write the dialogues to this HTML page.", values)
+    define_outputs(values)
     about = "plain is the paper's form: all of memory, and NLI contradiction alone."
     flags.DEFINE_enum("memory", "retrieved", ["retrieved", "plain"], about, values)
     define_scoring(values)
 
 
 def define_scoring(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("nli", NLI, "The NLI model.", values)
+    define_nli(values)
     flags.DEFINE_float("penalty", 0.1, "The weight of a conflicting sample.", 0, 1, values)
-    flags.DEFINE_float("threshold", 0.5, "The risk above which a turn is flagged.", 0, 1, values)
+    define_threshold(values)
     define_clustering(values)
     label.define_sampling(values)
     define_dtype(values)
@@ -57,21 +65,24 @@ def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) ->
     given |= {
         name: getattr(values, name) for name in ("penalty", "threshold", "clustering", "dtype")
     }
-    return jaxsep.Conversation(model, values.nli, mesh=label.mesh_of(values), **given | more)
+    from jaxsep.dialogue.scoring import check_options
+
+    check_options(
+        values.penalty, values.threshold, more.get("memory", "retrieved")
+    )  # before loading
+    return jaxsep.Conversation(
+        model, loaded_judge(values), mesh=label.mesh_of(values), **given | more
+    )
 
 
 def main(values: flags.FlagValues) -> None:
-    from jaxsep.report import dialogues as page
+    from jaxsep.report.audit import Audit
 
-    if values.report:
-        page.check_target(values.report)
-    records = []
+    page = Audit(values.report)
     for record in _from_file(values) if values.data else _from_terminal(values):
-        records += [record] if values.report else []
-        if values.data or not sys.stdout.isatty():
-            print_records([record])
+        page.add(record)
     if values.report:
-        tell(f"Report: {page.write_dialogues(values.report, records)}")
+        tell(f"Report: {page.write()}")
 
 
 def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
@@ -86,21 +97,29 @@ def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
             raise InputError(
                 f"Turn {lacking[0]} of dialogue {dialogue.id} has no answer. Give a --model."
             )
+    if values.model:
+        _check_room(values, values.model, dialogues)
+    return written_records(values, dialogues, lambda start: _scored(values, dialogues[start:]))
+
+
+def _scored(values: flags.FlagValues, dialogues: list[Dialogue]) -> Iterator[Records]:
+    """Yields the records of each dialogue."""
     import jax
     from tqdm import tqdm
 
-    if values.model:
-        _check_room(values, values.model, dialogues)
     conversation = conversation_of(values, values.model, memory=values.memory)
     speaker, scorer = conversation.speaker, conversation.scorer
     if not speaker:
         note_unused(values, (*label.SAMPLING, "long_form", "mesh"), "without --model")
+        if count := sum(bool(dialogue.context) for dialogue in dialogues):
+            tell(f"{count} dialogues have a context, which is not read. `jaxsep check` reads it.")
     size = _TURNS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 16)
     with tqdm(desc="Scoring", total=sum(len(x.turns) for x in dialogues), unit="turn") as bar:
         for batch in _batches(dialogues, size):
-            records = scorer.score_dialogues(speaker.complete(batch) if speaker else batch)
-            bar.update(len(records))
-            yield from records
+            records = iter(scorer.score_dialogues(speaker.complete(batch) if speaker else batch))
+            for dialogue in batch:
+                bar.update(len(dialogue.turns))
+                yield list(itertools.islice(records, len(dialogue.turns)))
 
 
 def _check_room(values: flags.FlagValues, model: str, dialogues: list[Dialogue]) -> None:
@@ -121,7 +140,7 @@ def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:
 
 def _from_terminal(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
     model = values.model or MODEL
-    note_unused(values, ["regenerate"], "without --data")
+    note_unused(values, ["regenerate", "out"], "without --data")
     if values.context:
         _check_room(values, model, [Dialogue("1", [Turn("?")], values.context)])
     conversation = conversation_of(values, model, memory=values.memory, context=values.context)
@@ -131,7 +150,9 @@ def _from_terminal(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
         entropy = "" if turn.semantic_entropy is None else f", entropy {turn.semantic_entropy:.2f}"
         shown.append(f"  risk {turn.risk:.2f}{entropy}")
         if turn.conflicts_with:
-            old = conversation.turns[turn.conflicts_with - 1]
-            shown.append(f"  conflicts with turn {old.turn}: {old.question} {old.answer}")
-        print("\n".join(map(printable, shown)), file=sys.stderr)
-        yield {"dialogue": "1", **dataclasses.asdict(turn)}
+            shown.append(f"  conflicts with turn {turn.conflicts_with}: {turn.earlier_sentence}")
+        lines = (line for text in shown for line in text.splitlines())
+        print("\n".join(map(printable, lines)), file=sys.stderr)
+        record = {"dialogue": "1", **dataclasses.asdict(turn)}
+        print_records([] if sys.stdout.isatty() else [record])
+        yield record

@@ -11,6 +11,7 @@ from jaxsep.cli.flags import (
     define_column,
     define_dtype,
     define_nli,
+    define_sources,
     loaded_judge,
 )
 from jaxsep.cli.process import print_records
@@ -20,9 +21,7 @@ from jaxsep.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    about = "A file or data set of saved samples. Repeat the flag for several. Required."
-    flags.DEFINE_multi_string("data", None, about, values)
-    flags.register_validator("data", lambda files: files and all(files), "it is required", values)
+    define_sources(values, "A file or data set of saved samples.")
     define_column(values, "question")
     define_column(values, "samples")
     define_nli(values)

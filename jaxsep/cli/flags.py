@@ -61,6 +61,15 @@ def define_data(values: flags.FlagValues, default: str | None) -> None:
         define_column(values, column.name)
 
 
+def define_sources(values: flags.FlagValues, about: str) -> None:
+    flags.DEFINE_multi_string("data", None, f"{about} Repeat it for several. Required.", values)
+    flags.register_validator("data", lambda files: files and all(files), "it is required", values)
+
+
+def define_threshold(values: flags.FlagValues) -> None:
+    flags.DEFINE_float("threshold", 0.5, "The risk above which an answer is flagged.", 0, 1, values)
+
+
 def define_column(values: flags.FlagValues, name: str) -> None:
     about = f"The field that holds the {name}, if it has another name. A dot reaches inside one."
     flags.DEFINE_string(f"{name}_column", None, about, values)

@@ -12,6 +12,7 @@ import jaxsep
 from jaxsep.cli import (
     ask,
     calibrate,
+    check,
     convert,
     dialogue,
     entropy,
@@ -41,6 +42,7 @@ COMMANDS = {
         export,
         questions,
         entropy,
+        check,
         dialogue,
         convert,
     )
@@ -87,7 +89,8 @@ def launch(name: str, command: Any, arguments: Sequence[str]) -> None:
     except (InputError, OSError, UnicodeError) as error:
         _fail(str(error), 1)
     except KeyboardInterrupt as interrupt:
-        advice = " The same command goes on from here." * ("save_every" in values)
+        resumes = "save_every" in values or ("report" in values and bool(values.out))
+        advice = " The same command goes on from here." * resumes
         _fail(f"Interrupted.{advice}", 128 + process.signal_of(interrupt))
 
 

@@ -153,8 +153,12 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def json_line(record: dict[str, Any]) -> str:
+    """Returns JSON in ASCII: no locale can break it, and no text can steer a terminal."""
+    return json.dumps(_finite(record), default=str)
+
+
 def print_records(records: Iterable[dict[str, Any]]) -> None:
-    """JSON Lines in ASCII: no locale can break it, and no text can steer a terminal."""
     for record in records:
-        print(json.dumps(_finite(record), default=str))
+        print(json_line(record))
     sys.stdout.flush()

@@ -8,10 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from jaxsep.data.completions import is_reasoning
 from jaxsep.data.files import label
 from jaxsep.data.limits import check_text
 from jaxsep.data.literals import Cell
+from jaxsep.data.messages import listed_records, messages_field, read_messages
 from jaxsep.data.passages import joined_passages
 from jaxsep.data.readers import read_records
 from jaxsep.data.records import Record, plain_name
@@ -27,13 +27,6 @@ _GROUPS = [
     for name in ("dialogue", "dialog", "conversation", "session", "chat", "thread")
     for suffix in ("", "_id", "id")
 ]
-_CONTENTS = ("content", "text", "parts", "refusal", "value")
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "ai"), "assistant"),
-    **dict.fromkeys(("tool", "function", "function_call", "observation"), "tool"),
-}
 _log = logging.getLogger(__name__)
 
 
@@ -101,7 +94,7 @@ def dialogues_of(records: list[Record]) -> list[Dialogue]:
         name = record.text("id", "dialogue", "dialogue_id") or str(number)
         if name in dialogues:
             raise record.error(f"the id {name!r} is used twice.")
-        field = _messages_field(record)
+        field = messages_field(record)
         context, turns = _from_messages(record, field, skipped) if field else _from_turns(record)
         dialogues[name] = Dialogue(name, turns, context or None)
     if skipped:
@@ -118,14 +111,6 @@ def _check_turns(record: Record, count: int) -> None:
         raise record.error(f"expected 1 to {MAX_TURNS} turns; got {count}.")
 
 
-def _messages_field(record: Record) -> str | None:
-    """The field that lists the messages. `conversation` may instead hold an id."""
-    if record.has("messages"):
-        return "messages"
-    names = () if record.has("turns") else ("conversations", "conversation")
-    return next((x for x in names if any(isinstance(y, Mapping) for y in record.items(x))), None)
-
-
 def _is_coqa(record: Record) -> bool:
     return record.has("story") and record.has("questions")
 
@@ -139,7 +124,7 @@ def _whole_dialogues(records: list[Record]) -> Iterator[Record]:
         return
     first = records[0]
     if not (
-        _messages_field(first) or _is_coqa(first) or first.has("turns") or first.has("paragraphs")
+        messages_field(first) or _is_coqa(first) or first.has("turns") or first.has("paragraphs")
     ):
         is_messages = (first.has("role") or first.has("from")) and not first.has("question")
         for name, rows in _grouped(records).items():
@@ -215,20 +200,10 @@ def _from_turns(record: Record) -> tuple[str, list[Turn]]:
     if not record.has("turns"):
         raise record.error(f"no turns or messages. Its fields are {list(record.fields)[:10]}.")
     _check_turns(record, len(record.items("turns")))  # before any is read
-    rows, context = list(_parts(record, "turns", "turn")), _context(record)
+    rows, context = list(listed_records(record, "turns", "turn")), _context(record)
     if own := next((row for row in rows if _context(row) not in ("", context)), None):
         raise own.error("a context belongs to the whole dialogue, not to a turn.")
     return context, list(map(read_turn, rows))
-
-
-def _parts(record: Record, name: str, kind: str) -> Iterator[Record]:
-    def part(number: int, item: Any) -> Record:
-        fields = item if isinstance(item, Mapping) else {"question": item}
-        return (
-            item if isinstance(item, Record) else Record(f"{record.where}, {kind} {number}", fields)
-        )
-
-    return (part(number, item) for number, item in enumerate(record.items(name), 1))
 
 
 def read_turn(row: Record) -> Turn:
@@ -252,10 +227,8 @@ def _from_messages(record: Record, field: str, skipped: list[str]) -> tuple[str,
     """Messages in a row from one side are joined. What precedes the first question is context."""
     context = [_context(record), record.text("system") if field == "conversations" else ""]
     turns: list[tuple[list[str], list[str]]] = []  # what was asked, and what was said
-    for message in _parts(record, field, "message"):
-        if not (role := _ROLES.get(name := message.text("role", "from").lower())):
-            raise message.error(f"expected the role system, user, assistant or tool; got {name!r}.")
-        if role == "tool" or (role == "system" and turns) or (text := _text(message)) is None:
+    for message, role, text, _ in read_messages(record, field):
+        if role == "tool_call" or (role == "system" and turns) or text is None:
             skipped.append(message.where)
         elif role == "user":
             if not turns or turns[-1][1]:
@@ -278,15 +251,3 @@ def _from_messages(record: Record, field: str, skipped: list[str]) -> tuple[str,
         if said:
             found[number] = found[number].with_answer(Reply(joined(said, "answer")))
     return joined(filter(None, context), "context"), found
-
-
-def _text(message: Record) -> str | None:
-    """A message's text, or None for one that only calls a tool, or returns what a tool gave."""
-    if not any(map(message.has, (*_CONTENTS, "tool_calls", "function_call"))):
-        raise message.error(f"no content. Its fields are {list(message.fields)[:10]}.")
-    content = next((x for x in map(message.exactly, _CONTENTS) if x is not None), None)
-    parts = content if isinstance(content, list) else [content]
-    parts = [x for x in parts if not (isinstance(x, Mapping) and is_reasoning(x))]
-    texts = [x.get("text", x.get("refusal")) if isinstance(x, Mapping) else x for x in parts]
-    found = [message.as_text(text, "content") for text in texts if text is not None]
-    return "\n".join(found) if found else None

@@ -10,7 +10,6 @@ import numpy as np
 from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
-from jaxsep.dialogue.language import words
 from jaxsep.dialogue.speaker import Speaker
 from jaxsep.errors import require_finite
 from jaxsep.models.decoder import Sites
@@ -20,6 +19,7 @@ from jaxsep.sampling.choice import Choice
 from jaxsep.sampling.packing import Prompt, check_fits, seed_of
 from jaxsep.sampling.state import Decoding
 from jaxsep.sampling.stopping import answer_texts, stop_table
+from jaxsep.text.terms import read_terms
 
 FOLLOW_UPS = 2
 _PARAPHRASING = """Each question is asked again in other words, with exactly the same meaning.
@@ -92,6 +92,10 @@ class Writer:
             new = {words(x): x for x in asked if words(x) != words(question.question)}
             found.append(list(new.values())[:FOLLOW_UPS])
         return found
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(word for term in read_terms(text) for word in term.word.split())
 
 
 def _is_paraphrase(question: Question, text: str) -> bool:

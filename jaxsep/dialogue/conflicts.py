@@ -1,142 +1,87 @@
-"""How strongly answers conflict with memory, from 0 to 1.
-
-An NLI model calls many unrelated, true statements a contradiction, and misses many changed answers.
-So by default it is asked two easier things: is this the same question, and do the answers agree?
-"""
+"""The conflicts of a turn's answers with earlier claims, by jaxsep's rule or the paper's."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import Float
-
-from jaxsep.dialogue import language
-from jaxsep.dialogue.memory import Statement, retrieve
-from jaxsep.errors import InputError
-from jaxsep.semantics.entailment import NliJudge, Pair
-from jaxsep.semantics.equivalence import as_pair, as_statement
-
-_ONE_WAY = 0.8  # the most that entailment in one direction only counts for
-_UNRELATED = 0.05  # below this, answers are not compared
-_RESTATED = 0.6  # the overlap of words from which two answers are about one thing
-_LINKS_AT_ONCE = 1 << 14
-_OF_A_SENTENCE = 3  # words with meaning
+from jaxsep.data.questions import one_line
+from jaxsep.dialogue.memory import Memory, Remembered
+from jaxsep.evidence.contradiction import Utterance, conflicts
+from jaxsep.semantics.entailment import Judge, Verdict, verdicts_on
+from jaxsep.semantics.equivalence import as_statement
+from jaxsep.text.statements import Statement
 
 
 class Case(NamedTuple):
-    memory: Sequence[Statement]
-    answers: list[Statement]  # the final one first
+    """A turn that is in its dialogue's memory already."""
+
+    memory: Memory
+    turn: int
+    rivals: list[str]  # other answers to its question: a sample of each meaning
 
 
-Conflicts = list[dict[int, float]]  # for each answer of a case, by earlier turn
-Rule = Callable[[NliJudge, Sequence[Case]], list[Conflicts]]
+class Conflict(NamedTuple):
+    strength: float
+    turn: int  # of the earlier claim
+    earlier: str
+    later: Statement | None  # None where whole answers are compared
 
 
-class _Link(NamedTuple):
-    """One answer beside one earlier turn."""
-
-    strengths: dict[int, float]  # where its conflict is entered
-    earlier: Statement
-    now: Statement
-
-    def statements(self) -> Pair:
-        old, new = (as_statement(x.question, x.answer) for x in (self.earlier, self.now))
-        return old, new
-
-    def answers(self) -> Pair:
-        return as_pair(self.now.topic, self.earlier.answer, self.now.answer)
+Conflicts = list[list[Conflict]]  # for the turn's own answer, and then for each rival
+Rule = Callable[[Judge, Sequence[Case]], list[Conflicts]]
 
 
-def plain(nli: NliJudge, cases: Sequence[Case]) -> list[Conflicts]:
+def plain(judge: Judge, cases: Sequence[Case]) -> list[Conflicts]:
     """As the paper has it: all of memory, wherever contradiction is the likeliest label."""
-    found: list[Conflicts] = [[{} for _ in case.answers] for case in cases]
-    links = (
-        _Link(strengths, earlier, now)
-        for case, conflicts in zip(cases, found, strict=True)
-        for strengths, now in zip(conflicts, case.answers, strict=True)
-        for earlier in case.memory
-    )
-    while batch := list(itertools.islice(links, _LINKS_AT_ONCE)):
-        labels = nli.probabilities([link.statements() for link in batch]).argmax(-1)
-        for link in itertools.compress(batch, labels == _contradiction(nli)):
-            link.strengths[link.earlier.turn] = 1.0
+    found: list[Conflicts] = []
+    for memory, turn, rivals in cases:
+        *before, (question, answer) = (tuple(map(one_line, x)) for x in memory.exchanges[:turn])
+        said = [as_statement(question, one_line(text)) for text in (answer, *rivals)]
+        pairs = [(as_statement(*earlier), text) for text in said for earlier in before]
+        verdicts = iter(verdicts_on(judge, pairs))
+        found.append(
+            [
+                [
+                    Conflict(1.0, number, earlier, None)
+                    for number, (_, earlier) in enumerate(before, 1)
+                    if next(verdicts) == Verdict.CONTRADICTION
+                ]
+                for _ in said
+            ]
+        )
     return found
 
 
-def retrieved(nli: NliJudge, cases: Sequence[Case]) -> list[Conflicts]:
-    """Another answer to the same question, or a sentence that denies an earlier one."""
-    found: list[Conflicts] = [[{} for _ in case.answers] for case in cases]
-    links = [
-        _Link(strengths, earlier, now)
-        for case, conflicts in zip(cases, found, strict=True)
-        for earlier in retrieve(case.memory, case.answers[0])
-        for strengths, now in zip(conflicts, case.answers, strict=True)
-        if now.commits
+def retrieved(judge: Judge, cases: Sequence[Case]) -> list[Conflicts]:
+    """Each claim beside the few earlier ones that bear on it, those of its own answer too."""
+    links = list(map(_links, cases))
+    every_link = itertools.chain.from_iterable(itertools.chain(*links))
+    strengths = iter(conflicts(judge, [(old.utterance, new) for old, new in every_link]))
+    return [
+        [
+            [
+                Conflict(next(strengths), old.turn, old.utterance.statement.text, new.statement)
+                for old, new in own
+            ]
+            for own in by_answer
+        ]
+        for by_answer in links
     ]
-    sameness = _sameness(nli, [(link.earlier.topic, link.now.topic) for link in links])
-    related = np.flatnonzero(sameness > _UNRELATED)
-    strengths = np.zeros(len(links))
-    strengths[related] = sameness[related] * _disagreement(nli, [links[n] for n in related])
-    strengths = np.maximum(strengths, _denial(nli, links))
-    for link, strength in zip(links, strengths.tolist(), strict=True):
-        link.strengths[link.earlier.turn] = strength
-    return found
 
 
 RULES: dict[str, Rule] = {"retrieved": retrieved, "plain": plain}
 
 
-def _sameness(nli: NliJudge, questions: Sequence[Pair]) -> Float[np.ndarray, " pairs"]:
-    """Whether two questions ask for one and the same answer."""
-    known = np.array([language.ask_the_same(*pair) for pair in questions], float)
-    unknown = np.flatnonzero(np.isnan(known))
-    asked = [questions[n] for n in unknown.tolist()]
-    chances = _both_ways(nli, asked)
-    low, high = np.sort(chances[..., nli.label], axis=-1).T
-    # One question often entails a vaguer one. That counts as far as their words are shared.
-    shared = np.array([language.overlap(*map(language.content, pair)) for pair in asked])
-    entailed = low + (high - low) * np.minimum(shared, _ONE_WAY)
-    known[unknown] = entailed * (1 - chances[..., _contradiction(nli)].max(-1))
-    return known
-
-
-def _disagreement(nli: NliJudge, links: Sequence[_Link]) -> Float[np.ndarray, " links"]:
-    """Answers agree if either entails the other: one may be more precise."""
-    known = np.array([language.differ(x.earlier.answer, x.now.answer) for x in links], float)
-    unknown = np.flatnonzero(np.isnan(known))
-    chances = _both_ways(nli, [links[n].answers() for n in unknown.tolist()])
-    known[unknown] = 1 - chances[..., nli.label].max(-1)
-    return known
-
-
-def _denial(nli: NliJudge, links: Sequence[_Link]) -> Float[np.ndarray, " links"]:
-    """Whole sentences stand without their questions, so they can conflict under different ones."""
-
-    def restates(link: _Link) -> bool:
-        old, new = (language.content(text) for text in (link.earlier.answer, link.now.answer))
-        are_sentences = min(len(old), len(new)) >= _OF_A_SENTENCE
-        # "Ann was born in 1950" does not deny "Bob was born in 1950", if Ann was asked about.
-        was_asked = (new - old) & language.content(link.now.topic)
-        is_open = language.invites_a_new_answer(link.now.topic)
-        return (
-            are_sentences and language.overlap(old, new) >= _RESTATED and not (was_asked or is_open)
-        )
-
-    strengths, chosen = np.zeros(len(links)), [n for n, link in enumerate(links) if restates(link)]
-    chances = _both_ways(nli, [(links[n].earlier.answer, links[n].now.answer) for n in chosen])
-    strengths[chosen] = _ONE_WAY * chances[..., _contradiction(nli)].min(-1)
-    return strengths
-
-
-def _both_ways(nli: NliJudge, pairs: Sequence[Pair]) -> Float[np.ndarray, "pairs 2 labels"]:
-    chances = nli.probabilities([way for a, b in pairs for way in ((a, b), (b, a))])
-    return chances.reshape(len(pairs), 2, len(nli.labels))
-
-
-def _contradiction(nli: NliJudge) -> int:
-    if "contradiction" not in nli.labels:
-        raise InputError(
-            f"Dialogue needs an NLI model with the label 'contradiction'; got {nli.labels}."
-        )
-    return nli.labels.index("contradiction")
+def _links(case: Case) -> list[list[tuple[Remembered, Utterance]]]:
+    """Returns, for the turn's answer and each rival, its claims beside those that they recall."""
+    memory, question = case.memory, case.memory.exchanges[case.turn - 1][0]
+    start, end = memory.size_before(case.turn), memory.size_before(case.turn + 1)
+    own = [(memory.claims[size].utterance, size) for size in range(start, end)]
+    others = [
+        [(claim, start) for claim in memory.read(case.turn, question, text).claims]
+        for text in case.rivals
+    ]
+    return [
+        [(old, claim) for claim, size in claims for old in memory.recall(claim, size)]
+        for claims in (own, *others)
+    ]

@@ -11,7 +11,7 @@ from jaxsep import defaults
 from jaxsep.data.dialogues import Turn, read_turn
 from jaxsep.data.limits import check_text
 from jaxsep.data.records import Record
-from jaxsep.dialogue.memory import Statement
+from jaxsep.dialogue.memory import Memory
 from jaxsep.dialogue.scoring import Moment, ScoredTurn, Scorer, check_options
 from jaxsep.dialogue.speaker import Speaker
 from jaxsep.dialogue.threads import Thread
@@ -27,7 +27,7 @@ class Conversation:
 
     Args:
         model: The language model. With None, turns can only be added.
-        nli: An NLI model's name, or the result of `load_judge`.
+        nli: A model's name, or the result of `load_judge`.
         context: A passage that the questions are about.
         long_form: Answers are whole sentences, and the prompt has no demonstrations.
         instruction: Replaces the prompt's first line.
@@ -62,7 +62,7 @@ class Conversation:
         )
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
         judge = nli if isinstance(nli, LoadedJudge) else load_judge(str(nli), dtype=dtype)
-        self.scorer = Scorer(judge, penalty, threshold, memory, rule)  # type: ignore[arg-type]
+        self.scorer = Scorer(judge, penalty, threshold, memory, rule)
         self.speaker = None if model is None else Speaker(model, sampling, dtype, mesh)
         self._begin(context)
 
@@ -99,13 +99,17 @@ class Conversation:
     def _begin(self, context: str | None) -> None:
         check_text(context or "", "The conversation", "context")
         self.turns: list[ScoredTurn] = []
-        self._memory: list[Statement] = []
+        self._memory = Memory()
         self._thread, self._prefix = Thread("the conversation", context), Prefix(grows=True)
 
     def _score(self, turn: Turn, thread: Thread) -> ScoredTurn:
-        (scored,) = self.scorer.score([Moment(self._memory, turn)])
+        self._memory.add(turn.question, turn.answer or "")
+        try:
+            (scored,) = self.scorer.score([Moment(self._memory, len(self.turns) + 1, turn)])
+        except BaseException:  # a turn that could not be scored leaves no trace
+            self._memory = Memory.of(self._memory.exchanges[:-1])
+            raise
         self._thread = thread
         thread.turns.append(turn)
-        self._memory.append(Statement.after(self._memory, scored.question, scored.answer or ""))
         self.turns.append(scored)
         return scored

@@ -5,15 +5,17 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+from babel.dates import get_month_names
 
 from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.questions import Question
-from jaxsep.dialogue.building import Writer
-from jaxsep.dialogue.language import MONTHS, SPELLED, content, words
+from jaxsep.dialogue.building import Writer, words
+from jaxsep.text.retrieval import keys
 
 ANSWER_TYPES = ("name", "number", "date", "yes_no")
 _FILLERS = 3
-_MONTHS = [month.title() for month in MONTHS]
+_MONTHS = list(get_month_names(locale="en").values())
+_SPELLED = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _DATE = re.compile(rf"(?:(?:\d\d? )?(?:{'|'.join(_MONTHS)})(?: \d\d?)?,? )?(?:1\d|20)\d\d")
 _NUMBER = re.compile(r"\$?\d[\d,.]*%?(?: [a-z]+){0,2}")
 _NAME = re.compile(r"[A-Z][\w.'-]+(?: [A-Z][\w.'-]*){0,3}")
@@ -121,7 +123,7 @@ def _changed(
     if kind == "yes_no":
         return _NO[0] if answer == _YES[0] else _YES[0]
     if kind == "name":
-        usable = ([x for x in listed if not content(x) & content(answer)] for listed in names)
+        usable = ([x for x in listed if not keys(x) & keys(answer)] for listed in names)
         other, (first, *rest) = (
             str(random.choice(next(filter(None, usable), ["Smith"]))),
             answer.split(),
@@ -141,6 +143,6 @@ def _reworded(answer: str, kind: str | None, random: np.random.Generator) -> str
     if kind == "name" and random.random() < 0.3:
         return answer.split()[-1] if len(answer.split()) == 2 else f"{answer.lower()}, I think"
     if answer.isdecimal() and int(answer) <= 10:
-        answer = SPELLED[int(answer)]
+        answer = _SPELLED[int(answer)]
     answer = re.sub(r"^([A-Z][a-z]+) (\d\d?), ", r"\2 \1 ", answer.replace("%", " percent"))
     return str(random.choice(_FRAMES)).format(answer)

@@ -1,6 +1,8 @@
 """Scoring turns against the memory that came before them."""
 
+import collections
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,18 +11,22 @@ import numpy as np
 
 from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.questions import one_line
-from jaxsep.dialogue.conflicts import RULES, Case, Conflicts
-from jaxsep.dialogue.memory import Statement
+from jaxsep.dialogue.conflicts import RULES, Case, Conflict, Conflicts
+from jaxsep.dialogue.memory import Memory
 from jaxsep.errors import InputError
+from jaxsep.evidence.checking import as_sentence
+from jaxsep.evidence.judging import Finding, check_labels
 from jaxsep.kernels.consistency import CONFLICT_WEIGHT, turn_scores
 from jaxsep.sampling.capacity import round_up
 from jaxsep.semantics.clustering import cluster_in_order
-from jaxsep.semantics.entailment import NliJudge
 from jaxsep.semantics.equivalence import ByValues, Rule
+from jaxsep.semantics.judges import LoadedJudge
 from jaxsep.text.answers import Reply
 from jaxsep.text.refusals import is_refusal
 
 _CONFLICTING = 0.5  # the strength above which a cluster is penalised
+_WORTH_SHOWING = 0.1  # the strength above which a sentence names its evidence
+_log = logging.getLogger(__name__)
 _ENTROPIES = ("semantic_entropy", "likelihood_semantic_entropy", "mc_se")
 
 
@@ -40,7 +46,10 @@ class ScoredTurn:
     drift: float  # how strongly the answer itself does
     risk: float
     flagged: bool
-    conflicts_with: int | None  # the earlier turn, if this one is flagged
+    conflicts_with: int | None  # the earlier turn, or this one, if it is flagged
+    sentence: str | None  # the two that conflict, if it is flagged
+    earlier_sentence: str | None
+    sentences: list[dict[str, Any]]  # each with its risk and evidence
     samples: list[str]
     cluster_ids: list[int]
     log_likelihoods: list[float]
@@ -48,26 +57,24 @@ class ScoredTurn:
 
 
 class Moment(NamedTuple):
-    """A turn that has its answer, and all that was said before it."""
+    """A turn that has its answer, and a memory that holds it and all that was said before."""
 
-    memory: Sequence[Statement]
+    memory: Memory
+    number: int  # from 1
     turn: Turn
     cluster_ids: list[int] | None = None  # if they are known already
 
 
 @dataclasses.dataclass(frozen=True)
 class Scorer:
-    nli: NliJudge
+    nli: LoadedJudge
     penalty: float = 0.1
     threshold: float = 0.5
     memory: str = "retrieved"
     rule: Rule = ByValues
 
     def __post_init__(self) -> None:
-        if not isinstance(self.nli, NliJudge):
-            raise InputError(
-                "Dialogue needs an NLI model: a language model gives no probabilities."
-            )
+        check_labels(self.nli)
         check_options(self.penalty, self.threshold, self.memory)
 
     def score(self, moments: Sequence[Moment]) -> list[ScoredTurn]:
@@ -79,20 +86,25 @@ class Scorer:
         )
         questions = ((x, [self.rule.compared(x, Reply(y)) for y in own]) for x, own in unclustered)
         clustered = list(cluster_in_order(nli, questions, self.rule))
+        if unread := clustered.count(None):
+            _log.warning(
+                "%d turns have no entropy: a reply of the judge could not be read.", unread
+            )
         ids = [m.cluster_ids or own or [] for m, own in zip(moments, clustered, strict=True)]
         cases = [_case(moment, own) for moment, own in zip(moments, ids, strict=True)]
         found = RULES[self.memory](nli, cases)
         return list(map(self._scored, moments, ids, found))
 
     def score_dialogues(self, dialogues: Sequence[Dialogue]) -> list[dict[str, Any]]:
-        """A record a turn."""
+        """Returns a record for each turn."""
         return as_records(dialogues, self.score([m for x in dialogues for m in moments_of(x)]))
 
     def _scored(self, moment: Moment, ids: list[int], conflicts: Conflicts) -> ScoredTurn:
-        turn, (final, *by_cluster) = moment.turn, conflicts
-        drift = max(final.values(), default=0.0)
-        conflicting = [max(by_cluster[n].values(), default=0) > _CONFLICTING for n in ids]
-        log_likelihoods = turn.log_likelihoods or [0.0] * len(ids)
+        turn, own = moment.turn, conflicts[0]
+        worst, *by_cluster = map(_strongest, conflicts)
+        drift = worst.strength if worst else 0.0
+        conflicting = [bool((x := by_cluster[n]) and x.strength > _CONFLICTING) for n in ids]
+        log_likelihoods = (turn.log_likelihoods if ids else None) or [0.0] * len(ids)
         columns = (
             (ids, log_likelihoods, conflicting) if ids else ([0], [0.0], [drift > _CONFLICTING])
         )
@@ -101,26 +113,49 @@ class Scorer:
         )
         scores: dict[str, Any] = {name: float(x[0]) for name, x in found._asdict().items()}
         scores.update(dict.fromkeys(() if ids else _ENTROPIES))
-        # The turn that the answer conflicts with most or, failing that, a sample does.
-        blamed = final if drift >= scores["conflict"] * CONFLICT_WEIGHT else {
-            at: x for own in by_cluster for at, x in own.items() if x > _CONFLICTING
-        }  # fmt: skip
-        is_flagged = scores["risk"] > self.threshold and any(blamed.values())
+        # The claim that the answer conflicts with most or, failing that, a sample does.
+        is_own = drift >= scores["conflict"] * CONFLICT_WEIGHT
+        blamed = worst if is_own else _strongest(list(filter(None, by_cluster)))
+        blamed = blamed if blamed and blamed.strength and scores["risk"] > self.threshold else None
         return ScoredTurn(
-            turn=len(moment.memory) + 1,
+            turn=moment.number,
             question=turn.question,
             answer=turn.answer or (None if turn.truncated else ""),
             truncated=turn.truncated,
             refused=is_refusal(turn.answer or "", turn.question),
             **scores,
             drift=drift,
-            flagged=is_flagged,
-            conflicts_with=max(sorted(blamed), key=blamed.__getitem__) if is_flagged else None,
-            samples=turn.samples or [],
+            flagged=blamed is not None,
+            conflicts_with=blamed.turn if blamed else None,
+            sentence=blamed and (blamed.later.text if blamed.later else turn.answer),
+            earlier_sentence=blamed.earlier if blamed else None,
+            sentences=self._sentences(moment, own),
+            samples=turn.samples or [] if ids else [],
             cluster_ids=ids,
             log_likelihoods=log_likelihoods,
             conflicting=conflicting,
         )
+
+    def _sentences(self, moment: Moment, conflicts: list[Conflict]) -> list[dict[str, Any]]:
+        """Where whole answers are compared, each sentence has the answer's conflict."""
+        by_claim = collections.defaultdict(list)
+        for conflict in conflicts:
+            by_claim[conflict.later].append(conflict)
+        turn, sentences = moment.turn, []
+        for statement in moment.memory.read(
+            moment.number, turn.question, turn.answer or ""
+        ).statements:
+            worst = _strongest(by_claim[statement] or by_claim[None])
+            finding = Finding(worst.strength if worst else 0.0)
+            if worst and worst.strength > _WORTH_SHOWING:
+                finding = Finding(worst.strength, worst.earlier, f"turn {worst.turn}")
+            sentences.append(as_sentence(statement, finding, self.threshold))
+        return sentences
+
+
+def _strongest(conflicts: Sequence[Conflict]) -> Conflict | None:
+    """Of equals, the one with the earliest turn."""
+    return max(conflicts, key=lambda conflict: (conflict.strength, -conflict.turn), default=None)
 
 
 def check_options(penalty: float, threshold: float, memory: str) -> None:
@@ -141,10 +176,10 @@ def padded(rows: Sequence[tuple[list[int], list[float], list[bool]]]) -> list[np
 
 
 def moments_of(dialogue: Dialogue) -> Iterator[Moment]:
-    memory: list[Statement] = []
-    for turn in dialogue.turns:
-        yield Moment(memory.copy(), turn)
-        memory.append(Statement.after(memory, turn.question, turn.answer or ""))
+    memory = Memory()
+    for number, turn in enumerate(dialogue.turns, 1):
+        memory.add(turn.question, turn.answer or "")
+        yield Moment(memory, number, turn)
 
 
 def as_records(dialogues: Sequence[Dialogue], scored: Sequence[ScoredTurn]) -> list[dict[str, Any]]:
@@ -159,5 +194,4 @@ def _case(moment: Moment, ids: list[int]) -> Case:
     """A cluster is represented by its first member."""
     samples = moment.turn.samples or []
     founders = [samples[ids.index(cluster)] for cluster in range(max(ids, default=-1) + 1)]
-    memory, texts = moment.memory, [moment.turn.answer or "", *founders]
-    return Case(memory, [Statement.after(memory, moment.turn.question, text) for text in texts])
+    return Case(moment.memory, moment.number, founders)

@@ -43,7 +43,11 @@ class Speaker:
         data, split = choose_mesh(checkpoint.name, needs, available, mesh)
         self.model = load_decoder(checkpoint, dtype, hosts.grid(data if mesh else 1, split))
         self.memory = available * 15 // 16 - needs(split)["weights"]
-        self._stop = stop_table(self.model.config, checkpoint.tokenizer)
+        # A chat model ends its own turn. A plain prompt would go on with the next question.
+        self._stop_strings = (
+            () if self.prompter.template.chat_template else ("Question:", "Context:")
+        )
+        self._stop = stop_table(self.model.config, checkpoint.tokenizer, self._stop_strings)
         choice = Choice(settings.temperature, settings.top_k, settings.top_p)
         self.decoding = Decoding(
             settings.max_new_tokens, settings.num_samples, choice, Sites((), ()), greedy_first=True
@@ -57,7 +61,9 @@ class Speaker:
             self.model, prompts, self._stop, self.decoding, self.memory, prefix
         ):
             require_finite("The model", f"{turns[index].question!r:.60}", found.entropies)
-            answer, *samples = answer_replies(self.prompter.tokenizer, config, found.drawn_tokens())
+            answer, *samples = answer_replies(
+                self.prompter.tokenizer, config, found.drawn_tokens(), self._stop_strings
+            )
             if turns[index].answer is None:
                 turns[index] = turns[index].with_answer(answer)
             if turns[index].samples is None:

@@ -1,46 +1,11 @@
-"""Dialogues turn by turn with their conflicts, and how the dialogue studies are shown."""
+"""How the dialogue studies are shown."""
 
-import itertools
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 
-from jaxsep.errors import InputError
 from jaxsep.report import charts
-from jaxsep.report.html import clusters, render
-from jaxsep.report.sections import Section, write_figures
+from jaxsep.report.sections import Section
 from jaxsep.report.table import Records, pivot, select
-from jaxsep.storage import Storage
-
-_SHOWN = 200
-
-
-def check_target(path: str) -> None:
-    """Before the work, so that none is lost and no other kind of file is overwritten."""
-    if not path.lower().endswith((".html", ".htm")):
-        raise InputError(f"Expected the report's name to end in .html; got {path}.")
-    Storage(os.path.dirname(path)).check_writable()
-
-
-def write_dialogues(
-    path: str, records: Records, sections: Sequence[Section] = (), shown: int = _SHOWN
-) -> str:
-    storage, flagged = Storage(os.path.dirname(path)), sum(x["flagged"] for x in records)
-    dialogues: list[tuple[str, Records]] = [
-        (name, [x | {"clusters": clusters(x["samples"], x["cluster_ids"])} for x in turns])
-        for name, turns in itertools.groupby(records, lambda record: record["dialogue"])
-    ]
-    dialogues.sort(key=lambda dialogue: -max(turn["risk"] for turn in dialogue[1]))
-    page = render(
-        "dialogues.html",
-        write_figures(storage, sections),
-        summary=f"Dialogues: {len(dialogues):,}. Turns: {len(records):,}. Flagged: {flagged:,}.",
-        sections=sections,
-        dialogues=dialogues[:shown],
-        left_out=max(len(dialogues) - shown, 0),
-    )
-    storage.write(os.path.basename(path), page)
-    return str(storage.path / os.path.basename(path))
 
 
 def study_sections(tables: Mapping[str, Records]) -> Iterator[Section]:

@@ -98,15 +98,18 @@ def answer_texts(
 
 
 def answer_replies(
-    tokenizer: Any, config: DecoderConfig, drawn: Sequence[Sequence[int]]
+    tokenizer: Any,
+    config: DecoderConfig,
+    drawn: Sequence[Sequence[int]],
+    stop_strings: Sequence[str] = STOP_STRINGS,
 ) -> list[Reply]:
     """Returns the answers in these drawn tokens, each marked if it never came to a stop."""
-    ends, stop = {*config.end_tokens, tokenizer.eos_token_id}, _any_of(STOP_STRINGS)
+    ends, stop = {*config.end_tokens, tokenizer.eos_token_id}, _any_of(stop_strings)
     has_stopped = (
         not ends.isdisjoint(tokens) or stop.search(text.lstrip())
         for tokens, text in zip(drawn, _decode(tokenizer, list(map(list, drawn))), strict=True)
     )
-    texts = answer_texts(tokenizer, config, drawn)
+    texts = answer_texts(tokenizer, config, drawn, stop_strings)
     return [Reply(text, not stopped) for text, stopped in zip(texts, has_stopped, strict=True)]
 
 

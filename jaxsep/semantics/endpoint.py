@@ -132,13 +132,14 @@ class EndpointReferee:
     def _reply(self, prompt: str, cap: int) -> Reply:
         import openai
 
-        options, cap_name = self._options, self._cap_name
+        cap_name = self._cap_name
+        options: dict[str, Any] = self._options | {cap_name: cap}
         try:
             response = self._client.chat.completions.create(
                 model=self.endpoint.model,
                 messages=[{"role": "user", "content": prompt}],
                 extra_headers=self._headers,
-                **options | {cap_name: cap},
+                **options,
             )
         except (openai.OpenAIError, ValueError) as error:
             status = getattr(error, "status_code", None)
@@ -146,7 +147,7 @@ class EndpointReferee:
             detail = getattr(error, "body", None) or error.__cause__ or ""
             cause = f"Error {status}: {detail}" if status else f"{error} {detail}"
             # OpenAI's reasoning models take no temperature, and have another name for the cap.
-            if status == 400 and options and "temperature" in cause:
+            if status == 400 and "temperature" in options and "temperature" in cause:
                 self._options = {}
                 return self._reply(prompt, cap)
             if status == 400 and cap_name == "max_tokens" and "max_completion_tokens" in cause:

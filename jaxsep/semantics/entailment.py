@@ -55,9 +55,14 @@ class Judge(Protocol):
         """Tickets and verdicts for one or more of the waiting pairs. None is no verdict."""
 
 
+def verdicts_on(judge: Judge, pairs: Sequence[Pair]) -> list[Verdict | None]:
+    """Returns the verdicts in order, from a judge that has no other pair waiting."""
+    return _all_results(judge, pairs, judge.decide)
+
+
 def decide_all(judge: Judge, pairs: Sequence[Pair]) -> list[bool | None]:
-    """Returns whether each premise entails its hypothesis. No other pair may be waiting."""
-    verdicts = _all_results(judge, pairs, judge.decide)
+    """Returns whether each premise entails its hypothesis."""
+    verdicts = verdicts_on(judge, pairs)
     return [None if verdict is None else verdict == Verdict.ENTAILMENT for verdict in verdicts]
 
 

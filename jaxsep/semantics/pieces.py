@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from jaxsep.semantics.entailment import Judge
+from jaxsep.semantics.entailment import Judge, Pair
 from jaxsep.text.sentences import split_sentences
 
 _MARKS = 3  # the tokens around a pair's two texts
@@ -19,6 +19,10 @@ class Window:
     def holds(self, answer: str) -> bool:
         """Whether the whole question and the whole answer fit."""
         return self._fits(f"{self._whole_question} {answer}", self._size)
+
+    def holds_pair(self, pair: Pair) -> bool:
+        """Whether two texts fit both sides together, however they share the room."""
+        return self._fits(" ".join(pair), 2 * self._size)
 
     def question_for(self, *answers: str) -> str:
         """Returns the whole question if that leaves room, and else the part of it that asks."""

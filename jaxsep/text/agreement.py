@@ -50,10 +50,10 @@ def settle(question: str, first: str, second: str) -> bool | None:
     return False if is_one_sentence and have_other_values(question, first, second) else None
 
 
-def have_other_values(question: str, first: str, second: str) -> bool:
-    """Whether each of two sentences has a value of one kind that the other lacks."""
+def lone_values(question: str, first: str, second: str) -> list[list[Term]]:
+    """Returns the values of each sentence that neither the other nor the question has."""
     asked, ours, theirs = map(read_terms, (question, first, second))
-    lone = [
+    return [
         [
             term
             for term in (unasked(own, asked) or own)
@@ -61,11 +61,20 @@ def have_other_values(question: str, first: str, second: str) -> bool:
         ]
         for own, other in ((ours, theirs), (theirs, ours))
     ]
+
+
+def have_other_values(question: str, first: str, second: str) -> bool:
+    """Whether each of two sentences has a value of one kind that the other lacks."""
+    ours, theirs, lone = read_terms(first), read_terms(second), lone_values(question, first, second)
     # Under one name, "wrote it in 1815" and "was born in 1775" are only different details.
-    points = _point(question, first), _point(question, second)
-    if all(lone) and not any(x.value for point in points for x in point):
-        if share_their_point(question, first, second) and not _have_one_frame(ours, theirs, lone):
-            return False
+    points = (*_point(question, first), *_point(question, second))
+    is_detail = all(lone) and not any(term.value for term in points)
+    if (
+        is_detail
+        and share_their_point(question, first, second)
+        and not _have_one_frame(ours, theirs, lone)
+    ):
+        return False
     is_bare = all(len(content(terms)) == 1 for terms in (ours, theirs))
     return any(
         x.value and y.value and (is_bare or values.are_comparable(x.value, y.value))

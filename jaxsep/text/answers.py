@@ -1,6 +1,7 @@
 """What counts as a reply's answer: never its reasoning, and of worked steps only the result."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import regex
@@ -19,8 +20,10 @@ _BRACED = r"(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,99}\}){0,99}\}){1,400}"
 _BOXED = re.compile(rf"\\(?:boxed|fbox)\{{({_BRACED})\}}")
 # A mark opens a clause, which "I hope this answer is helpful" does not.
 _ANSWER_MARK = regex.compile(
-    r"(?i:<answer>|(?<=^[^\w\n]{0,6}|[.,:;!?] \W{0,3}|\b(?:so|thus|therefore|hence|think|believe|and|but) )"
-    r"(?:(?:the|my|our) )?(?:(?:final|correct|right|best|short) (?:answer|result)|(?<!my |our )answer)"
+    r"(?i:<answer>|(?<=^[^\w\n]{0,6}|[.,:;!?] \W{0,3}"
+    r"|\b(?:so|thus|therefore|hence|think|believe|and|but) )"
+    r"(?:(?:the|my|our) )?(?:(?:final|correct|right|best|short) (?:answer|result)"
+    r"|(?<!my |our )answer)"
     r"(?: to (?:the|this|your) question)?[*_]*(?: is\b[*_]*:?|[*_ ]?:))[*_]*"
     r"|^####(?= ?\W?\d)|(?<=\n)A:(?=.*\s*\Z)",
     regex.MULTILINE,
@@ -73,13 +76,27 @@ def without_reasoning(text: str) -> str:
     >>> without_reasoning("<think>Sydney?</think> Canberra")
     'Canberra'
     """
-    kept: list[str] = []
+    return " ".join(filter(None, (text[start:end].strip() for start, end in _said(text))))
+
+
+def reasoning_blanked(text: str) -> str:
+    """Returns a text with spaces in place of its reasoning, so that all else keeps its place."""
+    parts, end = [], 0
+    for start, stop in _said(text):
+        parts += [" " * (start - end), text[start:stop]]
+        end = stop
+    return "".join(parts)
+
+
+def _said(text: str) -> Iterator[tuple[int, int]]:
+    """Yields the spans outside all reasoning."""
     start: int | None = 0
     for mark in _REASONING_MARK.finditer(text):
         if mark["opens"] and start is not None:
-            kept.append(text[start : mark.start()])
+            yield start, mark.start()
         start = None if mark["opens"] else mark.end()
-    return " ".join(filter(None, map(str.strip, [*kept, "" if start is None else text[start:]])))
+    if start is not None:
+        yield start, len(text)
 
 
 def final_answer(text: str) -> str:

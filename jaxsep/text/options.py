@@ -16,8 +16,10 @@ _PICK = re.compile(
     r"(?=[*_]*(?:\s*$|[)\]}:,;\n]|\.(?!\w)| [-\u2013\u2014(]| (?:is|because|since|as|seems)\b))"
 )
 _CONCLUDED = re.compile(
-    r"(?:(?i:\b(?:so|therefore|thus|hence|pick|choose),?|\b(?:option|choice|antwort|réponse|respuesta)"
-    r"(?: here)?(?: is| ist| est| es| would be(?: option)?)|答案[是为:：]?) ?[(*]{0,3})([A-J])(?=[)*]*(?:[.,。]|$| or))"
+    r"(?:(?i:\b(?:so|therefore|thus|hence|pick|choose),?"
+    r"|\b(?:option|choice|antwort|réponse|respuesta)"
+    r"(?: here)?(?: is| ist| est| es| would be(?: option)?)|答案[是为:：]?) ?[(*]{0,3})"
+    r"([A-J])(?=[)*]*(?:[.,。]|$| or))"
     r"|\b([A-J])\)? is (?:the )?(?:correct|right|best)\b"
 )
 _REJECTED = re.compile(r"\)? is (?:wrong|incorrect|not)\b")

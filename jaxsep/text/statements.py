@@ -4,18 +4,29 @@ import re
 from typing import NamedTuple
 
 from jaxsep.text import words
-from jaxsep.text.refusals import is_refusal
 from jaxsep.text.polarity import yes_or_no
+from jaxsep.text.questions import is_question, what_is_asked
+from jaxsep.text.refusals import is_refusal
 from jaxsep.text.sentences import Sentence, split_sentences
 from jaxsep.text.terms import Terms, content, read_terms
 
-_FRAGMENT = 4  # terms with a meaning, at most, in an answer that needs its question
+_FRAGMENT = 3  # terms with a meaning, at most, in an answer that needs its question
 _PRONOUNS = words.word_set("it its he his she her they their this that these those")
 _COURTESY = re.compile(
     r"\b(?:thanks?|sorry|apologi[sz]e|hello|hi|hey|glad|happy to|hope|good luck|welcome(?=[.!]|$)"
-    r"|(?:let|tell) (?:me|us)|feel free|hesitate|if you(?:'d| would)? (?:like|need|want|wish|have any)"
-    r"|have an? (?:\w+ )?(?:day|trip|evening|night|weekend|time)|(?:good|great) question)\b",
+    r"|(?:let|tell) (?:me|us)|feel free|hesitate|(?:good|great) question|not sure why"
+    r"|have an? (?:\w+ )?(?:day|trip|evening|night|weekend|time))\b",
     re.IGNORECASE,
+)
+_OFFER = re.compile(r"(?i)\bif you(?:'d| would)? (?:like|need|want|wish|have any)\b")
+_REACTION = re.compile(r"(?i)(?:\w+[,!]? )?that(?:'s| is| sounds| must be| seems)\b[^,]{0,30}$")
+_SUBJECT_PRONOUN = re.compile(r"(?:It|He|She|They)(?= )")
+# Up to five words before what looks like a verb, or else the first noun.
+_SUBJECT = re.compile(
+    r"(?!(?:I|We|You|There|In|On|At|If|For|With)\b)(?:(?:The|An?|Your|Our) )?"
+    r"[\w'-]+(?: [\w'-]+){0,4}?"
+    r"(?= (?:are|were|have|had|can|will|may|must|(?!(?:this|his|its|as|us) )[a-z]+s|[a-z]{3,}ed) )"
+    r"|(?:The|Your|Our) \w+"
 )
 
 
@@ -42,56 +53,58 @@ def read_statements(answer: str, question: str = "") -> list[Statement]:
     [('When? In 1889.', True), ('Anything else?', False)]
     """
     found: list[Statement] = []
-    asked, heading, named = what_is_asked(question), "", ""
+    asked = named = what_is_asked(question)
+    heading, has_claimed = "", False
     for sentence in split_sentences(answer):
         terms = read_terms(sentence.text)
-        is_claim = _is_claim(sentence.text, terms, asked)
-        is_item = bool(heading) and _is_listed(answer, sentence)
-        is_first = not any(x.is_claim for x in found[:8]) and len(found) <= 8
-        if is_item:
+        is_claim, has_pronoun = _is_claim(sentence.text, terms, asked), _opens_with_pronoun(terms)
+        if heading and _is_listed(answer, sentence):
             lead_in, is_fragment = heading, len(content(terms)) <= _FRAGMENT
-        elif is_first:
-            lead_in, is_fragment = asked, _needs_question(terms)
+        elif not has_claimed and _is_request(asked) and _needs_question(terms):
+            lead_in, is_fragment = asked, True
         else:
-            lead_in, is_fragment = named if _opens_with_pronoun(terms) else "", False
+            lead_in, is_fragment = named * has_pronoun, False
         found.append(Statement(*sentence, is_claim, is_fragment and is_claim, lead_in))
-        if _is_heading(sentence.text):
-            heading = sentence.text
-        elif is_claim and not _opens_with_pronoun(terms):
-            named = sentence.text
-        elif is_first:
-            named = asked
+        heading = sentence.text if _is_heading(sentence.text) else heading
+        named = found[-1].wording if is_claim and not has_pronoun else named
+        has_claimed |= is_claim
     return found
 
 
-def what_is_asked(message: str) -> str:
-    """Returns a message from its last question on, or else its last sentence."""
-    sentences = split_sentences(message)
-    asking = [x for x in sentences if x.text.endswith(("?", "？", "؟"))] or sentences
-    return " ".join(message[asking[-1].start :].split()) if asking else ""
+def with_subject(statement: Statement) -> Statement:
+    """Returns a statement with the subject of the sentence before in place of its pronoun.
+
+    >>> with_subject(read_statements("A checked bag costs $35. It can weigh 23 kg.")[1]).wording
+    'A checked bag can weigh 23 kg.'
+    """
+    pronoun, subject = _SUBJECT_PRONOUN.match(statement.text), _SUBJECT.match(statement.lead_in)
+    if statement.is_fragment or not (pronoun and subject) or is_question(statement.lead_in):
+        return statement
+    return statement._replace(
+        is_fragment=False, lead_in="", text=subject[0] + statement.text[pronoun.end() :]
+    )
+
+
+def _is_request(message: str) -> bool:
+    """Whether it asks for something. A message that tells of its writer does not."""
+    return "?" in message or not any(x.word in words.SPEAKER for x in read_terms(message))
 
 
 def _is_claim(text: str, terms: Terms, question: str) -> bool:
-    bare = text.rstrip("*_\"')” ")
-    if (
-        not terms
-        or bare.endswith(("?", "？", "؟"))
-        or _is_heading(text)
-        or is_refusal(text, question)
-    ):
+    if not terms or is_question(text) or _is_heading(text) or is_refusal(text, question):
         return False
-    if yes_or_no(terms) is not None or any(
-        x.value or (x.is_capitalised and x.is_joined and x.is_content) for x in terms
-    ):
+    has_fact = any(x.value or (x.is_capitalised and x.is_joined) for x in content(terms))
+    if _OFFER.search(text) and any(x.word in ("i", "me", "us") for x in terms):
+        return bool(re.search(r"\d", text))  # an offer claims no more than any figure in it
+    if has_fact:
         return True
-    is_exclaimed = bare.endswith("!") and len(content(terms)) <= 1
-    # A courtesy may lead in to a claim, so each clause must be one or say next to nothing.
-    clauses = re.split(r"[,;:] | but | - ", text)
-    is_polite = any(map(_COURTESY.search, clauses)) and all(
-        _COURTESY.search(x) or len(content(read_terms(x))) <= 1 or "if you" in text.lower()
-        for x in clauses
-    )
-    return not (is_exclaimed or is_polite)
+    if yes_or_no(terms) is not None and not text.endswith("!"):
+        return True
+    # A courtesy may lead in to a claim, so every clause must be one or say next to nothing.
+    clauses = [x for x in re.split(r"[,;:] | but | - ", text) if len(content(read_terms(x))) > 1]
+    is_polite = _COURTESY.search(text) and all(map(_COURTESY.search, clauses))
+    is_exclaimed = text.endswith("!") and not clauses and terms[0].word not in ("yes", "no")
+    return not (is_polite or is_exclaimed or _REACTION.match(text))
 
 
 def _is_heading(text: str) -> bool:
@@ -106,13 +119,14 @@ def _is_listed(answer: str, sentence: Sentence) -> bool:
 def _needs_question(terms: Terms) -> bool:
     """Whether it is too short to be a sentence with a subject and something said of it."""
     meant = content(terms)
-    if yes_or_no(terms[:1]) is not None and len(meant) <= 2:
+    if len(meant) <= 1 or (yes_or_no(terms) is not None and len(meant) <= 2):
         return True
-    has_verb = any(x.word in words.AUXILIARIES or x.word in ("i", "we", "you") for x in terms)
+    has_verb = any(x.word in words.AUXILIARIES | words.SPEAKER | {"you"} for x in terms)
+    is_named = all(term.is_capitalised or term.value for term in meant)
     return (
-        len(meant) <= (1 if has_verb else _FRAGMENT - 1)
-        or all(x.is_capitalised or x.value for x in meant)
-        and (not has_verb or _opens_with_pronoun(terms))
+        (is_named and _opens_with_pronoun(terms))
+        if has_verb
+        else is_named or len(meant) <= _FRAGMENT
     )
 
 

@@ -25,6 +25,7 @@ FUNCTION_WORDS = (
         who whom whose what which when where why how s also either नहीं"""
     )
 )
+SPEAKER = word_set("i me my mine we us our ours")
 NEGATIONS = word_set(
     "not no never neither nor nicht kein keine pas nao niet non не нет ليس ليست 不 没 沒"
 )

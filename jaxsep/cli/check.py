@@ -1,0 +1,58 @@
+"""Give each sentence of finished answers a risk, against their passages and samples.
+
+A row has a `question` and its `answer`, or chat `messages`, and any of `context` and `samples`. It
+needs no language model.
+"""
+
+from collections.abc import Iterator
+
+from absl import flags
+
+from jaxsep.cli.flags import (
+    define_column,
+    define_dtype,
+    define_nli,
+    define_sources,
+    define_threshold,
+    loaded_judge,
+)
+from jaxsep.cli.output import Records, define_outputs, written_records
+from jaxsep.cli.process import tell
+from jaxsep.data.finished_answers import Fields, finished_answers
+from jaxsep.data.readers import read_records
+from jaxsep.errors import InputError
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_sources(values, "A file or data set of chat logs, or a table of answers.")
+    for name in Fields._fields:
+        define_column(values, name)
+    define_nli(values)
+    define_dtype(values)
+    define_threshold(values)
+    define_outputs(values)
+
+
+def main(values: flags.FlagValues) -> None:
+    from jaxsep.report import audit
+
+    fields = Fields(*(values[f"{name}_column"].value for name in Fields._fields))
+    keys = fields.answer or "answer", "messages", "conversations"
+    records = [record for source in values.data for record in read_records(source, *keys)]
+    if not (answers := finished_answers(records, fields)):
+        raise InputError(f"{', '.join(values.data)} has no rows.")
+    page = audit.Audit(values.report)
+
+    def work(start: int) -> Iterator[Records]:
+        from tqdm import tqdm
+
+        from jaxsep.evidence.checking import check_answers
+
+        found = check_answers(loaded_judge(values), answers[start:], values.threshold)
+        with tqdm(found, "Checking", len(answers), initial=start, unit="answer") as bar:
+            yield from ([record] for record in bar)
+
+    for record in written_records(values, answers, work):
+        page.add(record)
+    if values.report:
+        tell(f"Report: {page.write()}")

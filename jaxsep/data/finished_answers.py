@@ -1,0 +1,123 @@
+"""Reading answers that are to be checked, with their passages and samples: chat logs or tables."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from jaxsep.data.completions import as_plain_data, read_samples
+from jaxsep.data.literals import unpacked
+from jaxsep.data.messages import as_passage, messages_field, read_messages
+from jaxsep.data.passages import joined_passages
+from jaxsep.data.records import Record
+from jaxsep.data.saved_samples import SavedSamples
+from jaxsep.errors import InputError
+from jaxsep.text.answers import Reply
+from jaxsep.text.passages import holds_passage
+
+_CONTEXTS = ("context", "contexts", "retrieved_contexts", "passages", "documents")
+_log = logging.getLogger(__name__)
+
+
+class FinishedAnswer(NamedTuple):
+    id: str
+    question: str
+    reply: Reply
+    passages: tuple[str, ...]
+    samples: list[Reply]
+
+
+class Fields(NamedTuple):
+    """The names of a table's columns, where they are not the usual ones."""
+
+    question: str | None = None
+    answer: str | None = None
+    context: str | None = None
+    samples: str | None = None
+    id: str | None = None
+
+
+def as_finished_answers(rows: Iterable[Mapping[str, Any]]) -> list[FinishedAnswer]:
+    """From Python: dicts with the fields that a file would have."""
+    listed = list(rows)
+    if not all(isinstance(x, Mapping) for x in listed):
+        raise InputError("Expected a list of rows, each a dict with an answer or with messages.")
+    records = [Record(f"Row {n}", as_plain_data(row)) for n, row in enumerate(listed, 1)]
+    return finished_answers(records, Fields())
+
+
+def finished_answers(records: list[Record], fields: Fields) -> list[FinishedAnswer]:
+    """Returns an answer for each row. One without an id gets its number."""
+    for name in filter(None, fields):
+        if records and not any(record.has(name) for record in records):
+            raise records[0].error(
+                f"no field {name!r}. Its fields are {list(records[0].fields)[:10]}."
+            )
+    answers = [_read(record, fields, number) for number, record in enumerate(records, 1)]
+    if bare := [
+        x for x, own in zip(records, answers, strict=True) if not (own.passages or own.samples)
+    ]:
+        _log.warning(
+            "%d rows have no passage and no samples, so they get no risk. The first is %s, whose "
+            "fields are %s.",
+            *(len(bare), bare[0].where, list(bare[0].fields)[:10]),
+        )
+    return answers
+
+
+def _read(record: Record, fields: Fields, number: int) -> FinishedAnswer:
+    question, reply = record.text(fields.question or "question"), _reply(record, fields)
+    passages: list[str] = []
+    if field := messages_field(record):
+        asked, said, passages = _from_chat(record, field, is_answered=reply is not None)
+        question, reply = question or asked, reply or said
+    if reply is None:
+        raise record.error(
+            f"no answer. Its fields are {list(record.fields)[:10]}; give `answer`, "
+            "--answer_column, or `messages` that end with the assistant's."
+        )
+    given = record.get(*([fields.context] if fields.context else _CONTEXTS))
+    context = joined_passages(given)
+    context = as_passage(unpacked(context)) if isinstance(context, list | Mapping) else context
+    passages = [record.as_text(context, "context"), *passages]
+    has_samples = record.get(fields.samples or "samples") is not None or record.numbered("sample")
+    samples = SavedSamples.of(record, fields.samples).replies if has_samples else []
+    name = record.text(fields.id or "id") or str(number)
+    return FinishedAnswer(name, question, reply, tuple(filter(None, passages)), samples)
+
+
+def _reply(record: Record, fields: Fields) -> Reply | None:
+    """The answer may be a text, or a choice or completion as an API returned it."""
+    if (given := record.exactly(fields.answer or "answer")) is None:
+        return None
+    if not isinstance(given, Mapping):
+        return Reply(_as_written(record, given), record.get("finish_reason") == "length")
+    first = next(read_samples(record, given), None)
+    return (first and first.reply) or Reply("", truncated=True)
+
+
+def _as_written(record: Record, answer: Any) -> str:
+    """Keeps a text as it is, so that places in it are the user's own."""
+    checked = record.as_text(answer, "answer")
+    return str(answer) if isinstance(answer, str) else checked
+
+
+def _from_chat(
+    record: Record, field: str, is_answered: bool
+) -> tuple[str, Reply | None, list[str]]:
+    """Returns the last question, the assistant's last message, and the passages before that."""
+    messages, reply = list(read_messages(record, field)), None
+    said = [n for n, x in enumerate(messages) if x.role == "assistant" and x.text is not None]
+    if said and not is_answered:
+        last = messages[said[-1]]
+        is_cut = last.record.get("finish_reason") == "length"
+        text = last.record.exactly("content")
+        text = text if isinstance(text, str) and text.strip() else last.text or ""
+        reply = Reply(str(text), is_cut, last.record.get("refusal") is not None)
+        messages = messages[: said[-1]]
+    asked = [x.text for x in messages if x.role == "user" and x.text]
+    prompts = [
+        record.text("system"),
+        *(x.text or "" for x in messages if x.role in ("system", "user")),
+    ]
+    results = [result for message in messages for result in message.tool_results]
+    return "".join(asked[-1:]), reply, [*filter(holds_passage, prompts), *results]
