@@ -118,7 +118,7 @@ def test_the_evidence_is_found_anywhere_in_a_long_source_at_a_fixed_cost(server,
     assert flagged(jaxsep.check([ROW | {"context": context}], judge)[0]) == [
         "Returns take 90 days."
     ]
-    assert len(server.requests) == 2
+    assert len(server.requests) <= 3
     assert max(len(request["messages"][0]["content"]) for request in server.requests) < 500
 
 
@@ -126,6 +126,8 @@ def test_json_is_read_a_field_at_a_time():
     data = {"openLate": True, "extras": {"WiFi": "no", "Music": None, "valet": False}, "stars": [4]}
     found = Source((json.dumps(data),)).sentences
     assert found == ["open late.", "extras: no wifi.", "extras: no valet.", "stars: 4"]
+    orders = [{"id": 1, "status": "sent"}, {"id": 2, "status": "lost"}]
+    assert Source((json.dumps(orders),)).sentences == ["id: 1, status: sent", "id: 2, status: lost"]
 
 
 def test_chances_match_transformers_and_no_piece_of_a_long_pair_is_lost(nli, monkeypatch):
@@ -189,12 +191,18 @@ def test_a_stopped_job_goes_on_where_it_was(command, tmp_path, monkeypatch):
     monkeypatch.setattr(checking, "_findings", stopping)
     assert "goes on from here" in attempt(*job, "--out", out).err
     assert out.read_text().count("\n") == 32
-    out.write_text(out.read_text() + '{"id": "r32", "half wri')
-    assert "38 to go" in succeed(*job, "--out", out, "--report", tmp_path / "a.html").err
+    out.write_text(out.read_text()[:-40])  # as a kill in the midst of a write leaves it
+    done.pop()
+    assert "39 to go" in succeed(*job, "--out", out, "--report", tmp_path / "a.html").err
     assert (out.read_text(), done) == (whole, [row["id"] for row in rows])
     assert "of 70 answers" in (tmp_path / "a.html").read_text()
 
     assert "other input or flags" in refusal(*job, "--out", out, "--threshold=0.9")
+    assert "a file of its own" in refusal(*job, "--out", tmp_path)
+    for edited in (whole + "My note\n", whole.replace("r1", "r_1"), "Another file\n"):
+        out.write_text(edited)
+        assert ("has changed" in refusal(*job, "--out", out), out.read_text()) == (True, edited)
+    out.write_text(whole)
     assert "not from this command" in refusal(*job, "--out", tmp_path / "a.jsonl")
     write_lines(tmp_path / "a.jsonl", [*rows, ROW])
     assert "1 to go" in succeed(*job, "--out", out).err

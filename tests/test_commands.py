@@ -120,6 +120,40 @@ def test_fast_labelling_changes_only_the_clusters_and_is_recorded(finished, job,
     assert "fast (True, now False)" in refusal("label", *job, "--out", tmp_path)
 
 
+def test_a_run_records_its_rules_and_keeps_them(finished, job, tmp_path):
+    rules = ["--grader=f1", "--clustering=entailment"]
+    succeed("label", *job, *rules, "--limit=2", "--out", tmp_path)
+    succeed("label", *job, "--limit=3", "--out", tmp_path)
+    for folder, expected in ((tmp_path, ["f1", "entailment"]), (finished, ["values", "values"])):
+        settings = jaxsep.open_run(folder).manifest["settings"]
+        assert [settings["grader"], settings["clustering"]] == expected
+    assert "grader (f1, now values)" in refusal("label", *job, "--grader=values", "--out", tmp_path)
+
+
+def test_export_marks_the_answers_that_the_limit_cut(finished, llama):
+    ends, tokenizer = jaxsep.load_model(llama).config.end_tokens, tiny.byte_tokenizer()
+    records = succeed("export", "--run", finished).records
+    for row, record in zip(jaxsep.open_run(finished).rows, records, strict=True):
+        texts = [tokenizer.decode(x, skip_special_tokens=True).lstrip() for x in row.tokens]
+        cut = [x[-1] not in ends and "\n" not in y for x, y in zip(row.tokens, texts, strict=True)]
+        assert (record["truncated"], record["truncated_samples"]) == (cut[0], sum(cut[1:]))
+    assert {record["truncated"] for record in records} == {True, False}
+
+
+def test_long_answers_are_graded_and_nothing_is_ignored_in_silence(job, tmp_path):
+    for name in "ab":
+        row = {"question": f"Why {name}?", "answer": "So", "context": "Because."}
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row))
+    data = ["--data", tmp_path / "a.jsonl", "--data", tmp_path / "b.jsonl"]
+    unused = ["--long_form", "--own_demonstrations", "--concurrency=2"]
+    said = succeed("label", *job, *data, *unused, "--out", tmp_path / "run").err
+    assert "2 questions have a context, which is not used without --context" in said
+    assert "--own_demonstrations has no effect with --long_form" in said
+    assert "--concurrency has no effect" in said
+    rows = jaxsep.open_run(tmp_path / "run").rows
+    assert [(row.task, row.correct) for row in rows] == [("a", False), ("b", False)]
+
+
 def test_a_finished_run_loads_nothing(finished, job, no_loading):
     assert "0 to go" in succeed("label", *job, "--out", finished).err
 

@@ -11,11 +11,12 @@ from scipy.special import expit
 
 import jaxsep
 from jaxsep.detector import evidence
+from jaxsep.detector.answering import Answerer
 from jaxsep.detector.ridge import fit_ridge
 from jaxsep.probes import folds
 from jaxsep.storage import Storage
 from tests import references, tiny
-from tests.commands import refusal, succeed
+from tests.commands import attempt, refusal, succeed
 from tests.test_families import edited
 
 
@@ -209,6 +210,43 @@ def test_a_run_with_enough_references_gives_the_risk_of_a_wrong_answer(run, tmp_
     assert [x["questions"] for x in found["learning"]] == [40, 80, 160, 320]
     assert (found["cascade"][-1]["sampled"], found["guarantee"][-1]["found"]) == (1, 1)
     assert "The promise holds" in (tmp_path / "report.html").read_text()
+
+
+def test_calibration_keeps_its_answers_when_it_finds_no_threshold(
+    detector, flags, tmp_path, monkeypatch
+):
+    asked = detector.ask([f"What is {n} less {n % 5}?" for n in range(260)])
+    rows = [
+        {"question": x.question, "answer": x.answer if n % 2 else "never"}
+        for n, x in enumerate(asked)
+    ]
+    data = write(tmp_path / "a.jsonl", [row | {"answer": row["answer"] or "never"} for row in rows])
+    command = ["calibrate", *flags, "--data", data, "--out", tmp_path / "sure"]
+    outcome = attempt(*command, "--max_error=0.01")
+    assert (outcome.status, "sure.answers.jsonl" in outcome.err) == (1, True)
+    assert not (tmp_path / "sure").exists()
+    kept = map(json.loads, (tmp_path / "sure.answers.jsonl").read_text().splitlines())
+    assert {x["question"]: x["answer"] for x in kept} == {x.question: x.answer or "" for x in asked}
+    monkeypatch.setattr(Answerer, "generate", lambda *_: pytest.fail("It answered again."))
+    assert succeed(*command, "--max_error=0.9").records[0]["questions"] == 260
+
+
+def test_reasoning_is_not_scored_and_unused_contexts_are_named(detector, flags, tmp_path):
+    written = ["Ann", "<think>Bob?</think> Ann", "<think>Ann", "I don't know."]
+    plain, reasoned, cut, refused = detector.score(
+        [{"question": "Who?", "answer": "Ann"}] * 4, written
+    )
+    assert (reasoned.answer, reasoned.correct, reasoned.risk) == (
+        "Ann",
+        True,
+        pytest.approx(plain.risk, abs=1e-5),
+    )
+    assert (cut.answer, cut.risk, cut.correct, cut.truncated) == (None, None, False, True)
+    assert (refused.refused, plain.refused) == (True, False)
+    data = write(tmp_path / "a.jsonl", [{"question": "Who?", "context": "Ann did."}])
+    said = succeed("score", *flags, "--data", data, "--nli=other").err
+    assert "1 contexts are not used" in said
+    assert "--nli has no effect without --cascade" in said
 
 
 def test_the_commands_print_what_python_gives(run, detector, flags, tmp_path, monkeypatch):

@@ -76,6 +76,13 @@ def test_links_lead_somewhere_and_commands_parse(page, monkeypatch):
         assert (ROOT / f"{module.replace('.', '/')}.py").exists()
 
 
+@pytest.mark.parametrize("page", ["meaning.md", "check.md"])
+def test_the_python_that_needs_no_run_runs(page, nli):
+    names = {}
+    exec(blocks(ROOT / "docs" / page, "python").replace(NLI, str(nli)), names)
+    assert "row" not in names or len(names["checked"]["sentences"]) == 2
+
+
 def test_the_commands_of_a_first_day_run(llama, nli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("questions.txt").write_text("\n".join(x.question for x in tiny.QUESTIONS))

@@ -57,6 +57,14 @@ def test_a_stored_run_and_detector_open_whole_and_the_run_goes_on(version, tmp_p
     succeed("label", *job(tmp_path), "--limit=51")
     rows = succeed("export", "--run", tmp_path / "run").records
     assert (rows[:50], len(rows)) == (expected["rows"], 51)
+    for settings in (
+        jaxsep.open_run(tmp_path / "run").manifest["settings"],
+        detector_in(tmp_path).settings,
+    ):
+        rules = settings["grader"], settings["clustering"]
+        assert rules == (
+            ("f1", "entailment") if version in (1, 2, "1-ended") else ("values", "values")
+        )
     assert jaxsep.open_run(tmp_path / "run").activations("slt").read().result().shape[0] == 51
 
 

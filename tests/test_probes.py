@@ -117,6 +117,15 @@ def test_related_rows_share_a_fold_and_folds_hold_as_a_run_grows():
         folds.split([Question(str(n), "The same?") for n in range(60)])
 
 
+def test_questions_that_differ_in_punctuation_or_spacing_share_a_fold():
+    plain = [Question(str(n), f"Who is number {n}, then?") for n in range(60)]
+    twins = [Question(f"t{n}", f" who is “number{n}” then ？") for n in range(30)]  # noqa: RUF001
+    groups, numbers = folds.split(plain + twins)
+    assert (groups[:30] == groups[60:]).all()
+    assert (numbers[:30] == numbers[60:]).all()
+    assert numbers[30:60].tolist() == folds.split(plain)[1][30:].tolist()
+
+
 def probe_for_fold(states, entropies, numbers, fold):
     design = training.Design.of(targets.high_entropy(entropies), numbers)
     logits = np.stack([training.fit_layer(states[:, n], design).inner_logits for n in range(12)])

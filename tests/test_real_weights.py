@@ -175,9 +175,11 @@ def test_a_buried_change_is_flagged_and_other_prices_are_not():
 
 
 def test_check_flags_what_passages_or_samples_do_not_bear_out():
-    context = "Unworn items may be returned within 30 days. Return shipping is free."
+    context = "Unworn items may be returned within 30 days. Return shipping is free. "
+    context += "Refunds take 5 days."
     sound = ["You can send unworn items back within 30 days.", "Let me know if you need a label."]
     made_up = ["Return shipping is not free.", "You also get a $25 voucher."]
+    made_up += ["Refunds take 30 days."]
     row = {"question": "How do returns work?", "answer": " ".join(sound + made_up)}
     born = {"question": "Who was Ito?", "answer": "Ito was a painter. He was born in 1901."}
     samples = [f"Ito was a Japanese painter. He was born in {year}." for year in (1880, 1925, 1931)]

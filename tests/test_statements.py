@@ -6,7 +6,7 @@ import random
 import pytest
 
 from jaxsep.text import questions
-from jaxsep.text.passages import holds_passage
+from jaxsep.text.passages import system_holds_passage, user_holds_passage
 from jaxsep.text.retrieval import Index
 from jaxsep.text.sentences import split_sentences
 from jaxsep.text.statements import read_statements, with_subject
@@ -48,7 +48,10 @@ def test_what_claims_nothing():
     ]
     claims = ["No.", "Sorry, refunds go to store credit only.", "Dogs are welcome in all rooms."]
     claims += ["Thanks to the dam, the valley stays dry.", "If you need a label, it costs $2."]
-    assert [x for x in idle + claims if read_statements(x)[0].is_claim] == claims
+    claims += ["That is not covered.", "Returns are not free, so let me know if you want one."]
+    found = [x for x in idle + claims if read_statements(f"{x}\nIt rains.")[0].is_claim]
+    assert found == claims
+    assert read_statements("Absolutely!", "Is it free?")[0].is_claim
 
 
 def test_short_answers_list_items_and_pronouns_get_what_they_lean_on():
@@ -74,10 +77,13 @@ def test_which_questions_invite_a_new_answer():
 
 
 def test_instructions_and_questions_are_no_passages():
-    passages = ["Be brief.\n\nReturn shipping is free.", "Summarise this: the dam opened in 1936."]
-    others = ["You are a helpful assistant. Never guess.", "Who built the dam?", "Write a poem."]
-    others += ["I bought a jacket and it's too small. What can I do?"]
-    assert list(filter(holds_passage, passages + others)) == passages
+    passages = ["Be brief.\n\nReturn shipping is free.", "You must refund within 30 days."]
+    others = ["You are a helpful bot. Responses should be short.", "Du bist ein netter Assistent."]
+    assert list(filter(system_holds_passage, passages + others)) == passages
+    passages = ["Summarise this email:\nI moved my flight to May.", "The dam opened in 1936. When?"]
+    others = ["who wrote the novel emma", "Calculate the area of a circle with radius 3."]
+    others += ["The printer keeps jamming. What should I do?"]
+    assert list(filter(user_holds_passage, passages + others)) == passages
 
 
 @pytest.mark.parametrize("seed", range(5))

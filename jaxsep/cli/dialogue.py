@@ -95,7 +95,8 @@ def _from_file(values: flags.FlagValues) -> Iterator[dict[str, Any]]:
     for dialogue in dialogues if values.model is None else ():
         if lacking := [n for n, turn in enumerate(dialogue.turns, 1) if turn.answer is None]:
             raise InputError(
-                f"Turn {lacking[0]} of dialogue {dialogue.id} has no answer. Give a --model."
+                f"{dialogue.where}: Turn {lacking[0]} of dialogue {dialogue.id} has no answer. "
+                "Give a --model."
             )
     if values.model:
         _check_room(values, values.model, dialogues)

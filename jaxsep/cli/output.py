@@ -1,9 +1,9 @@
 """Where a long job's records go: to standard output, or to a file from which it can go on."""
 
 import contextlib
-import itertools
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,22 +41,25 @@ def written_records(
         return
     settings = {name: values[name].value for name in values if name not in _NO_PART_IN_RESULTS}
     keys = [digest(settings, repr(unit)).hex()[:16] for unit in units]
-    path = Path(values.out).expanduser()
+    path = Path(values.out).expanduser().resolve()
+    if path.is_dir() or (values.report and path == Path(values.report).expanduser().resolve()):
+        raise InputError(f"Expected a file of its own as --out; got {values.out}.")
     with _progress_of(path) as progress:
         done = _resume(path, progress, keys)
         with path.open("rb") as earlier:
             yield from map(json.loads, earlier)
         with path.open("ab") as out, progress.open("a") as log:
             for key, records in zip(keys[done:], work(done) if keys[done:] else (), strict=True):
-                out.write("".join(f"{json_line(record)}\n" for record in records).encode())
+                lines = "".join(f"{json_line(record)}\n" for record in records).encode()
+                print(key, len(lines), zlib.crc32(lines), file=log, flush=True)
+                out.write(lines)  # after its entry, so that a stop leaves no unexplained bytes
                 out.flush()
-                print(key, out.tell(), file=log, flush=True)  # after the records, which it commits
                 yield from records
 
 
 @contextlib.contextmanager
 def _progress_of(path: Path) -> Iterator[Path]:
-    """Yields the hidden file that lists the finished units, each with the length of the output."""
+    """Yields the hidden file that lists the finished units, each with its length and checksum."""
     progress = path.with_name(f".{path.name}.progress")
     if path.exists() and not progress.exists() and (not path.is_file() or path.stat().st_size):
         raise InputError(f"{path} exists, and is not from this command. Choose a new file.")
@@ -71,16 +74,24 @@ def _resume(path: Path, progress: Path, keys: list[str]) -> int:
     """Returns how many units are done, and drops what a stop left half written."""
     logged = progress.read_text() if progress.exists() and path.exists() else ""
     lines = logged.split("\n")[:-1]  # a last line without its end was cut
-    done = [(key, int(length)) for key, length in map(str.split, lines)]
-    if [key for key, _ in done] != keys[: len(done)]:
+    entries = [(key, int(length), int(checksum)) for key, length, checksum in map(str.split, lines)]
+    progress.touch()
+    path.touch()
+    done, end, is_cut = 0, 0, False
+    with path.open("rb") as file:
+        for _, length, checksum in entries:
+            if zlib.crc32(content := file.read(length)) != checksum:
+                is_cut = done == len(entries) - 1 and len(content) < length
+                break
+            done, end = done + 1, end + length
+    if path.stat().st_size > end and not is_cut:
+        raise InputError(f"{path} has changed since jaxsep wrote it. Choose a new file.")
+    if [key for key, _, _ in entries[:done]] != keys[:done]:
         raise InputError(
             f"{path} holds results for other input or flags. Repeat them, or choose a new file."
         )
-    progress.touch()
-    path.touch()
-    done = list(itertools.takewhile(lambda unit: unit[1] <= path.stat().st_size, done))
-    os.truncate(path, done[-1][1] if done else 0)
-    os.truncate(progress, sum(len(line) + 1 for line in lines[: len(done)]))
+    os.truncate(path, end)
+    os.truncate(progress, sum(len(line) + 1 for line in lines[:done]))
     if done:
-        tell(f"{len(done)} are already in {path}; {len(keys) - len(done)} to go.")
-    return len(done)
+        tell(f"{done} are already in {path}; {len(keys) - done} to go.")
+    return done

@@ -59,6 +59,7 @@ class Dialogue:
     id: str
     turns: list[Turn]
     context: str | None = None
+    where: str = dataclasses.field(default="", compare=False, repr=False)  # its file and line
 
     def as_record(self) -> dict[str, Any]:
         """As a line of a dialogue file."""
@@ -96,7 +97,7 @@ def dialogues_of(records: list[Record]) -> list[Dialogue]:
             raise record.error(f"the id {name!r} is used twice.")
         field = messages_field(record)
         context, turns = _from_messages(record, field, skipped) if field else _from_turns(record)
-        dialogues[name] = Dialogue(name, turns, context or None)
+        dialogues[name] = Dialogue(name, turns, context or None, record.where)
     if skipped:
         _log.warning(
             "%s is skipped, as is every tool call, tool result and later system message (%d).",

@@ -12,9 +12,10 @@ from jaxsep.data.records import Record
 from jaxsep.data.saved_samples import SavedSamples
 from jaxsep.errors import InputError
 from jaxsep.text.answers import Reply
-from jaxsep.text.passages import holds_passage
+from jaxsep.text.passages import hands_over_passage, system_holds_passage, user_holds_passage
 
 _CONTEXTS = ("context", "contexts", "retrieved_contexts", "passages", "documents")
+_LEAST_BESIDE_OTHERS = 3  # sentences that state facts
 _log = logging.getLogger(__name__)
 
 
@@ -61,7 +62,14 @@ def finished_answers(records: list[Record], fields: Fields) -> list[FinishedAnsw
             "fields are %s.",
             *(len(bare), bare[0].where, list(bare[0].fields)[:10]),
         )
+    if longer := sum(_count_answers(record) > 1 for record in records):
+        _log.warning("%d chats have earlier answers too. Only the last of each is checked.", longer)
     return answers
+
+
+def _count_answers(record: Record) -> int:
+    messages = read_messages(record, field) if (field := messages_field(record)) else ()
+    return sum(message.role == "assistant" and message.text is not None for message in messages)
 
 
 def _read(record: Record, fields: Fields, number: int) -> FinishedAnswer:
@@ -75,14 +83,22 @@ def _read(record: Record, fields: Fields, number: int) -> FinishedAnswer:
             f"no answer. Its fields are {list(record.fields)[:10]}; give `answer`, "
             "--answer_column, or `messages` that end with the assistant's."
         )
-    given = record.get(*([fields.context] if fields.context else _CONTEXTS))
-    context = joined_passages(given)
-    context = as_passage(unpacked(context)) if isinstance(context, list | Mapping) else context
-    passages = [record.as_text(context, "context"), *passages]
+    contexts = (record.get(name) for name in ([fields.context] if fields.context else _CONTEXTS))
+    passages += [record.as_text(_as_context(context), "context") for context in contexts]
+    passages += filter(system_holds_passage, [record.text("system")])
+    passages += filter(hands_over_passage, [] if field else [question])
     has_samples = record.get(fields.samples or "samples") is not None or record.numbered("sample")
     samples = SavedSamples.of(record, fields.samples).replies if has_samples else []
     name = record.text(fields.id or "id") or str(number)
     return FinishedAnswer(name, question, reply, tuple(filter(None, passages)), samples)
+
+
+def _as_context(context: Any) -> Any:
+    """Passages are joined. Records become JSON, so that none of their fields is lost."""
+    given = unpacked(context)
+    has_records = isinstance(given, list) and any(isinstance(item, Mapping) for item in given)
+    joined = given if has_records else joined_passages(given)
+    return as_passage(joined) if isinstance(joined, list | Mapping) else joined
 
 
 def _reply(record: Record, fields: Fields) -> Reply | None:
@@ -115,9 +131,11 @@ def _from_chat(
         reply = Reply(str(text), is_cut, last.record.get("refusal") is not None)
         messages = messages[: said[-1]]
     asked = [x.text for x in messages if x.role == "user" and x.text]
-    prompts = [
-        record.text("system"),
-        *(x.text or "" for x in messages if x.role in ("system", "user")),
+    passages = [
+        x.text for x in messages if x.role == "system" and x.text and system_holds_passage(x.text)
     ]
-    results = [result for message in messages for result in message.tool_results]
-    return "".join(asked[-1:]), reply, [*filter(holds_passage, prompts), *results]
+    passages += [result for message in messages for result in message.tool_results]
+    # Beside other passages, what a user says in passing is a claim, and no source.
+    least = _LEAST_BESIDE_OTHERS if passages or record.get(*_CONTEXTS) else 1
+    passages += [text for text in asked if user_holds_passage(text, least)]
+    return "".join(asked[-1:]), reply, passages

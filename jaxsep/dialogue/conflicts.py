@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxsep.data.questions import one_line
-from jaxsep.dialogue.memory import Memory, Remembered
+from jaxsep.dialogue.memory import Memory
 from jaxsep.evidence.contradiction import Utterance, conflicts
 from jaxsep.semantics.entailment import Judge, Verdict, verdicts_on
 from jaxsep.semantics.equivalence import as_statement
@@ -56,11 +56,11 @@ def retrieved(judge: Judge, cases: Sequence[Case]) -> list[Conflicts]:
     """Each claim beside the few earlier ones that bear on it, those of its own answer too."""
     links = list(map(_links, cases))
     every_link = itertools.chain.from_iterable(itertools.chain(*links))
-    strengths = iter(conflicts(judge, [(old.utterance, new) for old, new in every_link]))
+    strengths = iter(conflicts(judge, list(every_link)))
     return [
         [
             [
-                Conflict(next(strengths), old.turn, old.utterance.statement.text, new.statement)
+                Conflict(next(strengths), old.turn, old.statement.text, new.statement)
                 for old, new in own
             ]
             for own in by_answer
@@ -72,11 +72,11 @@ def retrieved(judge: Judge, cases: Sequence[Case]) -> list[Conflicts]:
 RULES: dict[str, Rule] = {"retrieved": retrieved, "plain": plain}
 
 
-def _links(case: Case) -> list[list[tuple[Remembered, Utterance]]]:
+def _links(case: Case) -> list[list[tuple[Utterance, Utterance]]]:
     """Returns, for the turn's answer and each rival, its claims beside those that they recall."""
     memory, question = case.memory, case.memory.exchanges[case.turn - 1][0]
     start, end = memory.size_before(case.turn), memory.size_before(case.turn + 1)
-    own = [(memory.claims[size].utterance, size) for size in range(start, end)]
+    own = [(memory.claims[size], size) for size in range(start, end)]
     others = [
         [(claim, start) for claim in memory.read(case.turn, question, text).claims]
         for text in case.rivals

@@ -18,11 +18,6 @@ _SHORT_TURN = 200  # characters, within which a whole turn surrounds each of its
 _SHORT_ANSWER = 6  # terms with a meaning
 
 
-class Remembered(NamedTuple):
-    turn: int  # from 1
-    utterance: Utterance
-
-
 class Answer(NamedTuple):
     """A turn's answer, read as statements."""
 
@@ -35,8 +30,9 @@ class Memory:
 
     def __init__(self) -> None:
         self.exchanges: list[tuple[str, str]] = []  # each turn's question and answer
-        self.claims: list[Remembered] = []
+        self.claims: list[Utterance] = []
         self._topics: list[str] = []  # what each turn asked: after "are you sure?", the one before
+        self._named = [""]  # before each turn, the last message that named its subject
         self._by_words, self._by_question = Index(), Index()
         self._personal: list[int] = []
 
@@ -55,33 +51,35 @@ class Memory:
             statements = [x._replace(is_claim=x.is_claim and not _reassures(x)) for x in statements]
         places = [n for n, statement in enumerate(statements) if statement.is_claim]
         claims = []
+        antecedent = self._named[turn - 1] * questions.leans_on_pronoun(topic)
         for n in places:
             own, near = statements[n], statements[max(n - 1, 0) : n + 2]
             is_short = len(places) == 1 and len(content(read_terms(own.text))) <= _SHORT_ANSWER
-            is_whole = n == places[0] and (own.is_fragment or is_short)
+            is_whole = is_short or (own.is_fragment and own.lead_in == topic)
             around = (
                 answer
                 if len(answer) <= _SHORT_TURN
                 else " ".join(x.text for x in near if x.is_claim)
             )
-            claims.append(Utterance(own, topic, is_whole, around))
+            claims.append(Utterance(own, turn, topic, is_whole, around, antecedent))
         return Answer(statements, claims)
 
     def add(self, question: str, answer: str) -> None:
         turn = len(self.exchanges) + 1
         for claim in self.read(turn, question, answer).claims:
             self._personal += [len(self.claims)] * claim.is_personal
-            self.claims.append(Remembered(turn, claim))
+            self.claims.append(claim)
             self._by_words.add(keywords(claim.resolved.wording))
             self._by_question.add(_question_keys(claim))
         self._topics.append(self._topic(turn, question))
+        self._named.append(question if questions.subject_of(question) else self._named[-1])
         self.exchanges.append((question, answer))
 
     def size_before(self, turn: int) -> int:
         """Returns how many claims were made before a turn."""
         return bisect.bisect_left(self.claims, turn, key=lambda claim: claim.turn)
 
-    def recall(self, claim: Utterance, size: int) -> Sequence[Remembered]:
+    def recall(self, claim: Utterance, size: int) -> Sequence[Utterance]:
         """Returns the few of the first `size` claims that bear on this one, the latest first.
 
         Only these meet the NLI model, however long the dialogue is.
@@ -98,7 +96,7 @@ class Memory:
             found = (place for place, _ in index.search(wanted, 8 * count, size))
             distinct: dict[str, int] = {}
             for place in found:
-                distinct.setdefault(self.claims[place].utterance.statement.wording, place)
+                distinct.setdefault(self.claims[place].statement.wording, place)
             yield from list(distinct.values())[:count]
         end = bisect.bisect_left(self._personal, size) * claim.is_personal
         yield from self._personal[max(end - _PERSONAL, 0) : end]

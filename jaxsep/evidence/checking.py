@@ -71,7 +71,7 @@ def as_sentence(statement: Statement, finding: Finding | None, threshold: float)
 
 
 def _samples(answer: FinishedAnswer) -> list[str]:
-    return [without_reasoning(x.text) for x in answer.samples if x.answer is not None]
+    return [without_reasoning(x.text) for x in answer.samples if x.answer or x.refused]
 
 
 def _findings(

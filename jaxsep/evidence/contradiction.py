@@ -7,6 +7,8 @@ each pair is put to it in the form that it can answer best.
 from collections.abc import Container, Generator, Mapping, Sequence
 from typing import NamedTuple
 
+import regex
+
 from jaxsep.evidence.judging import Chances, judged, log_odds, sigmoid
 from jaxsep.semantics.entailment import Judge, Pair
 from jaxsep.semantics.equivalence import as_pair
@@ -32,9 +34,11 @@ class Utterance(NamedTuple):
     """A claim, with what is known of where it was said."""
 
     statement: Statement
+    turn: int  # from 1
     question: str  # what its turn asked
-    is_whole_answer: bool  # it is its turn's first claim, and short or the only one
+    is_whole_answer: bool  # it answers that question in a few words
     surroundings: str  # it with the sentences beside it
+    antecedent: str = ""  # the message that a pronoun in its question goes back to
 
     @property
     def resolved(self) -> Statement:
@@ -79,10 +83,11 @@ def conflicts(judge: Judge, pairs: Sequence[tuple[Utterance, Utterance]]) -> lis
 
 
 def _conflict(earlier: Utterance, later: Utterance) -> _Asking:
-    if earlier.resolved.wording == later.resolved.wording:
+    is_repeated = agreement.settle(later.question, earlier.resolved.text, later.resolved.text)
+    if is_repeated or _ask_of_other_things(earlier, later):
         return 0.0
-    strength = 0.0
-    if earlier.is_whole_answer and later.is_whole_answer:
+    strength, adds_more = 0.0, _has(later.statement.text, {"also", "too"})
+    if not adds_more and earlier.is_whole_answer and later.is_whole_answer:
         sameness = yield from _same_question(earlier.question, later.question)
         if sameness > _UNRELATED:
             strength = sameness * (yield from _other_answer(earlier, later))
@@ -129,6 +134,15 @@ def _other_answer(earlier: Utterance, later: Utterance) -> _Asking:
     return 1 - max(x.entailment for x in chances)
 
 
+def _ask_of_other_things(earlier: Utterance, later: Utterance) -> bool:
+    """Whether "it" is one thing in the one's question, and another in the other's."""
+    subjects = [questions.subject_of(own.antecedent) for own in (earlier, later)]
+    stems = [{term.stem for term in read_terms(own.antecedent)} for own in (later, earlier)]
+    return all(
+        subject and subject not in other for subject, other in zip(subjects, stems, strict=True)
+    )
+
+
 def _have_other_subjects(earlier: Utterance, later: Utterance) -> bool:
     """Whether each was asked, or goes on, about something that the other never mentions."""
     is_parallel = overlap(keywords(earlier.question), keywords(later.question)) >= _RESTATED
@@ -138,10 +152,17 @@ def _have_other_subjects(earlier: Utterance, later: Utterance) -> bool:
         asked = content(read_terms(own.question))
         terms = (*asked, *content(read_terms(own.resolved.lead_in)))
         names = (term for term in terms if term.is_capitalised and term.is_joined)
-        return frozenset(map(key_of, (*names, *(x for x in asked if x.value or is_parallel))))
+        label = content(read_terms(own.statement.heading))  # such as "Basic", over its features
+        return frozenset(
+            map(
+                key_of,
+                (*label * (len(label) <= 2), *names, *(x for x in asked if x.value or is_parallel)),
+            )
+        )
 
     def mentioned(own: Utterance) -> Keys:
-        return keys(own.question) | keys(own.statement.lead_in) | keys(own.statement.text)
+        said = own.statement
+        return keys(said.text).union(*map(keys, (own.question, said.lead_in, said.heading)))
 
     return bool(given(earlier) - mentioned(later) and given(later) - mentioned(earlier))
 
@@ -169,8 +190,9 @@ def _period(statement: Statement, value: Term) -> str | None:
 
 def _changed_value(earlier: Utterance, later: Utterance, repaired: str) -> _Asking:
     """Two values conflict if the sentences say the same once their values are the same."""
-    are_fragments = earlier.resolved.is_fragment and later.resolved.is_fragment
-    if are_fragments or not _shared_words(earlier, later):
+    are_fragments = all(x.is_whole_answer and x.statement.is_fragment for x in (earlier, later))
+    # Within one turn, "The price is ..." said twice is about two things.
+    if are_fragments or len(_shared_words(earlier, later)) <= (earlier.turn == later.turn):
         return 0.0
     chances = yield from _both_ways(repaired, later.resolved.wording)
     entailed = max(x.entailment for x in chances)
@@ -190,19 +212,31 @@ def _denial(earlier: Utterance, later: Utterance, restated: float = _RESTATED) -
     around = 0.0
     if alone > _POSSIBLE:
         # Where the surroundings would hold both, or drown one, the other direction confirms it.
-        is_chat = is_personal and later.statement.text not in earlier.surroundings
+        is_chat = is_personal and earlier.turn != later.turn
         pair = (earlier.surroundings, later.surroundings) if is_chat else pair[::-1]
         around = (yield [pair])[pair].contradiction
-    evidence = _PER_LOG_ODDS * (log_odds(alone) + log_odds(around)) + _PER_SHARED_WORD * bool(
-        shares
+    evidence = _PER_LOG_ODDS * (log_odds(alone) + log_odds(around))
+    strength = sigmoid(evidence + _PER_SHARED_WORD * bool(shares) + _BIAS)
+    return strength * (1 if _are_related(earlier, later, restated) else _LOOSELY_RELATED)
+
+
+def _are_related(earlier: Utterance, later: Utterance, restated: float) -> bool:
+    """Whether two claims are plainly about one thing, so that a contradiction can be believed."""
+    old, new = earlier.resolved.text, later.resolved.text
+    ours, theirs = keywords(old), keywords(new)
+    is_denied = _has(old, words.NEGATIONS) != _has(new, words.NEGATIONS)
+    is_denied |= _has(old, {"free"}) != _has(new, {"free"}) and bool(
+        regex.search(r"\p{Sc}", old + new)
     )
-    is_restated = overlap(keywords(old.text), keywords(new.text)) >= restated
+    is_within = 2 * len(ours & theirs) >= min(len(ours), len(theirs)) > 0
+    has_one_subject = any(
+        key_of(x) in ours & theirs for text in (old, new) for x in content(read_terms(text))[:1]
+    )
+    if overlap(ours, theirs) >= restated or (is_denied and is_within and has_one_subject):
+        return True
     # A firm says "we" of all that it does, so one of its sentences must deny something.
-    is_denied = _has(old.text, words.NEGATIONS) != _has(new.text, words.NEGATIONS)
-    is_related = is_restated or (
-        is_personal and (is_denied or earlier.is_own_life or later.is_own_life)
-    )
-    return sigmoid(evidence + _BIAS) * (1 if is_related else _LOOSELY_RELATED)
+    is_personal = earlier.is_personal and later.is_personal
+    return is_personal and (is_denied or earlier.is_own_life or later.is_own_life)
 
 
 def _shared_words(earlier: Utterance, later: Utterance) -> Keys:

@@ -7,14 +7,16 @@ from typing import NamedTuple
 from jaxsep.evidence.judging import Chances, Finding, judged, log_odds, sigmoid
 from jaxsep.evidence.sources import Source
 from jaxsep.semantics.entailment import Judge
+from jaxsep.text import agreement, values
 from jaxsep.text.polarity import yes_or_no
 from jaxsep.text.questions import is_question
-from jaxsep.text.retrieval import key_of, keys
+from jaxsep.text.retrieval import key_of, keys, keywords
 from jaxsep.text.statements import Statement
 from jaxsep.text.terms import content, read_terms
 from jaxsep.text.words import AUXILIARIES
 
 _EVIDENCE = 4  # sentences of the source, at most
+_NEARLY = 0.8  # of the best match, from which a sentence is as good
 
 
 class Signs(NamedTuple):
@@ -51,11 +53,36 @@ def ground(judge: Judge, claims: Sequence[Claim]) -> list[Finding]:
 
 def signs_of(judge: Judge, claims: Sequence[Claim]) -> list[tuple[Signs, str | None]]:
     pairs = [(_evidence(claim), _hypothesis(claim.statement)) for claim in claims]
-    chances = judged(judge, (pair for pair in pairs if pair[0]))
-    return [
-        (_signs(claim, chances.get(pair, Chances(0.0, 0.0))), pair[0] or None)
-        for claim, pair in zip(claims, pairs, strict=True)
+    rivals = [(_with_other_value(claim), claim.statement.wording) for claim in claims]
+    chances, found = judged(judge, (pair for pair in (*pairs, *rivals) if pair[0])), []
+    for claim, pair, rival in zip(claims, pairs, rivals, strict=True):
+        # Beside several sentences, the NLI model takes a value from the wrong one.
+        is_misplaced = rival in chances and chances[rival].contradiction > 0.5
+        pair = rival if is_misplaced else pair
+        signs = _signs(claim, chances.get(pair, Chances(0.0, 0.0)))
+        found.append(
+            (signs._replace(new_values=max(signs.new_values, is_misplaced)), pair[0] or None)
+        )
+    return found
+
+
+def _with_other_value(claim: Claim) -> str:
+    """Returns the sentence that has most of a claim's words, if it has another value for them."""
+    index, wording = claim.source.index, claim.statement.wording
+    # In a list of many values, such as opening hours, no one sentence holds them all.
+    has_few = 0 < len(keys(wording) - keywords(wording)) <= 2
+    found = index.search(keywords(wording), _EVIDENCE) if has_few else []
+    best = [
+        claim.source.sentences[place] for place, score in found if score >= _NEARLY * found[0][1]
     ]
+    for sentence in best:
+        theirs, ours = agreement.lone_values("", sentence, claim.statement.text)
+        pairs = itertools.product(theirs, ours)
+        if not any(
+            x.value and y.value and values.are_comparable(x.value, y.value) for x, y in pairs
+        ):
+            return ""
+    return "".join(best[:1])
 
 
 def _polarity(statement: Statement) -> bool | None:
@@ -84,7 +111,10 @@ def _evidence(claim: Claim) -> str:
 def _signs(claim: Claim, chances: Chances) -> Signs:
     source, terms = claim.source, content(read_terms(claim.statement.text))
     if (polarity := _polarity(claim.statement)) is not None:
-        terms, chances = (), chances if polarity else Chances(*chances[::-1])
+        chances = chances if polarity else Chances(*chances[::-1])
+        # No source has the word "yes" to match, so it is new as far as it is not entailed.
+        odds = -log_odds(chances.entailment), log_odds(chances.contradiction)
+        return Signs(*odds, 0, 0, 1 - chances.entailment, 0, 0)
     asked = keys(claim.question)
     new = [term for term in terms if not (source.has(term) or key_of(term) in asked)]
     pairs = itertools.pairwise(map(key_of, terms))

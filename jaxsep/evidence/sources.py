@@ -18,7 +18,7 @@ _MOST_VALUES = 512  # that are converted to look for one in another form
 
 
 class Source:
-    """Passages, with all that they say. JSON is read as a sentence for each of its fields."""
+    """Passages, with all that they say. JSON gives a sentence for each field or record."""
 
     def __init__(self, passages: tuple[str, ...]):
         self.sentences = [x.text for own in passages for x in split_sentences(_as_prose(own))]
@@ -62,8 +62,9 @@ def _fields(data: Any, path: tuple[str, ...]) -> Iterator[str]:
             spoken = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|_", " ", name).lower()
             yield from _fields(field, (*path[-1:], spoken))
     elif isinstance(data, list):
-        for item in data:
-            yield from _fields(item, path)
+        for item in data:  # a record's fields stay together, so that each keeps its owner
+            fields = [x.rstrip(".") for x in _fields(item, () if isinstance(item, dict) else path)]
+            yield from [", ".join(fields)] if isinstance(item, dict) else fields
     elif path and (isinstance(data, bool) or data == "no"):
         yield ": ".join([*path[:-1], path[-1] if data is True else f"no {path[-1]}"]) + "."
     elif data is not None:

@@ -13,6 +13,9 @@ _DOUBTING = words.word_set(
 _FURTHER = words.word_set("else other others another more next then now additional after")
 _WANTS_ANY = words.word_set("a an some")
 _ASKS_FOR_ANY = words.word_set("name suggest write pick recommend tell give")
+_ASKING = words.word_set("who what when where which why how") | words.AUXILIARIES | _ASKS_FOR_ANY
+_REPORTING = words.word_set("it that this ok okay yes no thanks thank done still")
+_PRONOUNS = words.word_set("it he she they its his her their")
 _UNLIKE_FORMS = [
     *map(set, itertools.combinations(("who", "when", "where", "why", "whether"), 2)),
     *({"whether", opening} for opening in ("what", "which", "how")),
@@ -29,6 +32,27 @@ def what_is_asked(message: str) -> str:
     sentences = split_sentences(message)
     asking = [x for x in sentences if is_question(x.text)] or sentences
     return " ".join(message[asking[-1].start :].split()) if asking else ""
+
+
+def is_request(message: str) -> bool:
+    """Whether a message asks for something, and does not only agree, report or confide."""
+    terms = read_terms(message)
+    if "?" in message or is_question(message) or not terms:
+        return True
+    is_report = terms[0].word in _REPORTING or any(term.word in ("i", "my", "we") for term in terms)
+    return not is_report or terms[0].word in _ASKING
+
+
+def subject_of(message: str) -> str | None:
+    """Returns the stem of the last thing that a message names, unless it leans on a pronoun."""
+    meant = content(read_terms(message))
+    return meant[-1].stem if meant and not (leans_on_pronoun(message) or is_open(message)) else None
+
+
+def leans_on_pronoun(question: str) -> bool:
+    """Whether it is as short as "How much does it cost?", which is about whatever came before."""
+    terms = read_terms(question)
+    return len(content(terms)) <= 2 and any(term.word in _PRONOUNS for term in terms)
 
 
 def is_challenge(question: str) -> bool:
@@ -67,7 +91,7 @@ def is_open(question: str) -> bool:
 def ask_the_same(first: str, second: str) -> bool | None:
     """Whether two questions want one and the same answer, or None if their words cannot tell."""
     ours, theirs = read_terms(first), read_terms(second)
-    if is_open(first) or is_open(second):
+    if any(is_open(question) or not is_request(question) for question in (first, second)):
         return False
     if [(x.word, x.mark) for x in ours] == [(x.word, x.mark) for x in theirs]:
         return True

@@ -12,7 +12,7 @@ from jaxsep.text.terms import Term, content, read_terms
 from jaxsep.text.words import is_unspaced
 
 Keys = frozenset[Hashable]
-_MOST_PLACES = 64  # of one word that a search visits, so that a long text slows no search down
+_MOST_PLACES = 256  # of one word that a search visits, so that a long text slows no search down
 _STEM = 6  # letters, so that "Australia" meets "Australian"
 
 
@@ -89,7 +89,7 @@ def nearest(sentences: Sequence[str], candidates: Sequence[str]) -> list[tuple[i
     index, found = Index(map(keywords, candidates)), []
     for number, own in enumerate(map(keywords, sentences)):
         level = number * len(candidates) // len(sentences)
-        places = {level, *(place for place, _ in index.search(own, _MOST_PLACES))}
+        places = {level, *(place for place, _ in index.search(own, 16))}
         scores = {place: overlap(own, index.entries[place]) for place in places}
         found.append(max(scores.items(), key=lambda x: (x[1], -abs(x[0] - level), -x[0])))
     return found

@@ -3,23 +3,14 @@
 import re
 from typing import NamedTuple
 
-from jaxsep.text import words
+from jaxsep.text import questions, values, words
+from jaxsep.text.claims import is_claim
 from jaxsep.text.polarity import yes_or_no
-from jaxsep.text.questions import is_question, what_is_asked
-from jaxsep.text.refusals import is_refusal
 from jaxsep.text.sentences import Sentence, split_sentences
 from jaxsep.text.terms import Terms, content, read_terms
 
 _FRAGMENT = 3  # terms with a meaning, at most, in an answer that needs its question
 _PRONOUNS = words.word_set("it its he his she her they their this that these those")
-_COURTESY = re.compile(
-    r"\b(?:thanks?|sorry|apologi[sz]e|hello|hi|hey|glad|happy to|hope|good luck|welcome(?=[.!]|$)"
-    r"|(?:let|tell) (?:me|us)|feel free|hesitate|(?:good|great) question|not sure why"
-    r"|have an? (?:\w+ )?(?:day|trip|evening|night|weekend|time))\b",
-    re.IGNORECASE,
-)
-_OFFER = re.compile(r"(?i)\bif you(?:'d| would)? (?:like|need|want|wish|have any)\b")
-_REACTION = re.compile(r"(?i)(?:\w+[,!]? )?that(?:'s| is| sounds| must be| seems)\b[^,]{0,30}$")
 _SUBJECT_PRONOUN = re.compile(r"(?:It|He|She|They)(?= )")
 # Up to five words before what looks like a verb, or else the first noun.
 _SUBJECT = re.compile(
@@ -39,6 +30,7 @@ class Statement(NamedTuple):
     is_claim: bool  # and not a question, a courtesy, a heading or a refusal
     is_fragment: bool  # it means nothing without `lead_in`, as "1889" and "Yes, I do" do
     lead_in: str  # what it goes on from: the question, a list's heading, or a pronoun's sentence
+    heading: str  # the last one above it
 
     @property
     def wording(self) -> str:
@@ -53,21 +45,25 @@ def read_statements(answer: str, question: str = "") -> list[Statement]:
     [('When? In 1889.', True), ('Anything else?', False)]
     """
     found: list[Statement] = []
-    asked = named = what_is_asked(question)
-    heading, has_claimed = "", False
-    for sentence in split_sentences(answer):
-        terms = read_terms(sentence.text)
-        is_claim, has_pronoun = _is_claim(sentence.text, terms, asked), _opens_with_pronoun(terms)
-        if heading and _is_listed(answer, sentence):
+    asked = named = questions.what_is_asked(question)
+    sentences, heading, has_claimed = split_sentences(answer), "", False
+    for sentence in sentences:
+        text, terms, mark = sentence.text, read_terms(sentence.text), _list_mark(answer, sentence)
+        is_heading = _is_heading(text, mark) and sentence is not sentences[-1]
+        claims = is_claim(text, asked, len(sentences) == 1)
+        claims &= not is_heading or any(values.has_unit(term.value) for term in terms)
+        is_opening = not has_claimed and (not mark or len(sentences) == 1)
+        is_bare = is_opening or all(term.value for term in content(terms) or terms)
+        if heading and mark:
             lead_in, is_fragment = heading, len(content(terms)) <= _FRAGMENT
-        elif not has_claimed and _is_request(asked) and _needs_question(terms):
+        elif is_bare and questions.is_request(asked) and _needs_question(terms):
             lead_in, is_fragment = asked, True
         else:
-            lead_in, is_fragment = named * has_pronoun, False
-        found.append(Statement(*sentence, is_claim, is_fragment and is_claim, lead_in))
-        heading = sentence.text if _is_heading(sentence.text) else heading
-        named = found[-1].wording if is_claim and not has_pronoun else named
-        has_claimed |= is_claim
+            lead_in, is_fragment = named * _opens_with_pronoun(terms), False
+        found.append(Statement(*sentence, claims, is_fragment and claims, lead_in, heading))
+        heading = text if is_heading else heading
+        named = found[-1].wording if claims and not _opens_with_pronoun(terms) else named
+        has_claimed |= claims
     return found
 
 
@@ -78,42 +74,26 @@ def with_subject(statement: Statement) -> Statement:
     'A checked bag can weigh 23 kg.'
     """
     pronoun, subject = _SUBJECT_PRONOUN.match(statement.text), _SUBJECT.match(statement.lead_in)
-    if statement.is_fragment or not (pronoun and subject) or is_question(statement.lead_in):
+    if (
+        statement.is_fragment
+        or not (pronoun and subject)
+        or questions.is_question(statement.lead_in)
+    ):
         return statement
     return statement._replace(
         is_fragment=False, lead_in="", text=subject[0] + statement.text[pronoun.end() :]
     )
 
 
-def _is_request(message: str) -> bool:
-    """Whether it asks for something. A message that tells of its writer does not."""
-    return "?" in message or not any(x.word in words.SPEAKER for x in read_terms(message))
-
-
-def _is_claim(text: str, terms: Terms, question: str) -> bool:
-    if not terms or is_question(text) or _is_heading(text) or is_refusal(text, question):
-        return False
-    has_fact = any(x.value or (x.is_capitalised and x.is_joined) for x in content(terms))
-    if _OFFER.search(text) and any(x.word in ("i", "me", "us") for x in terms):
-        return bool(re.search(r"\d", text))  # an offer claims no more than any figure in it
-    if has_fact:
-        return True
-    if yes_or_no(terms) is not None and not text.endswith("!"):
-        return True
-    # A courtesy may lead in to a claim, so every clause must be one or say next to nothing.
-    clauses = [x for x in re.split(r"[,;:] | but | - ", text) if len(content(read_terms(x))) > 1]
-    is_polite = _COURTESY.search(text) and all(map(_COURTESY.search, clauses))
-    is_exclaimed = text.endswith("!") and not clauses and terms[0].word not in ("yes", "no")
-    return not (is_polite or is_exclaimed or _REACTION.match(text))
-
-
-def _is_heading(text: str) -> bool:
-    return text.rstrip("*_ ").endswith((":", "："))
-
-
-def _is_listed(answer: str, sentence: Sentence) -> bool:
+def _list_mark(answer: str, sentence: Sentence) -> str:
+    """Returns the bullet, number or "#" that stands before a sentence on its line."""
     before = answer[max(sentence.start - 12, 0) : sentence.start].rpartition("\n")[2]
-    return bool(re.fullmatch(r"\s*(?:[-*+•]|\d+[.)])\s+", before))
+    return before.strip() if re.fullmatch(r"\s*(?:[-*+•]|\d+[.)]|#+)\s+", before) else ""
+
+
+def _is_heading(text: str, mark: str) -> bool:
+    is_bold = re.fullmatch(r"\*\*[^*.]+\*\*", text)
+    return bool(is_bold) or mark.startswith("#") or text.rstrip("*_ ").endswith((":", "："))
 
 
 def _needs_question(terms: Terms) -> bool:

@@ -22,6 +22,7 @@ _MARKUP = [
     (regex.compile(pattern), replacement)
     for pattern, replacement in (
         (r"<<[^<>]{0,200}>>|(?<=\S) ?\[\^?\d{1,2}\^?\]", ""),  # a calculator's notes; citations
+        (r"(?i) ?\((?:passage|source|document)s? \d[\d, &and]{0,12}\)", ""),
         (r"\\[dt](?=frac)", r"\\"),
         (r"\\sqrt\{(\w{1,9})\}", r"√\1"),
         (r"\$([^$]{0,80}[\\^][^$]{0,80})\$", r"\1"),
@@ -180,7 +181,7 @@ def _tokens(sentence: str) -> list[tuple[str, Value | None, str]]:
 
 @functools.cache
 def _token_pattern() -> regex.Pattern[str]:
-    code = r"\d+(?:\.\d{1,2}\b){2,}|\d+0s\b"  # a version or a decade is no number
+    code = r"\d+(?:\.\d{1,2}\b){2,}|\d+0s\b|(?<![\d.,:])0\d{2,}\b"  # 1.2.3, 1920s and 007 are words
     return regex.compile(
         rf"(?P<moment>{dates.moment_pattern()})|{code}|(?P<amount>{quantities.AMOUNT})|{words.WORD}",
         regex.VERSION1,
