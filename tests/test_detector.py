@@ -50,6 +50,11 @@ def stored_inputs(run, detector, position):
     return np.asarray(run.activations(position, layers=detector.layers)), np.array(surprisals)
 
 
+def answer_of(row):
+    """A reply that was cut before any answer has none."""
+    return None if row.replies[0].answer is None else row.answer
+
+
 def write(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
@@ -58,7 +63,8 @@ def write(path, records):
 def test_each_row_is_tested_by_a_head_that_never_saw_it(run, detector):
     states, surprisals = stored_inputs(run, detector, "slt")
     inputs = states[:, 0], np.log1p(surprisals)[:, None]
-    doubts, fold = np.array([evidence.doubt(x, False) for x in run.rows]), folds.split(run.rows)[1]
+    doubts = np.array([evidence.disagreement(x, detector.settings) for x in run.rows])
+    fold = folds.split(run.rows)[1]
     assert (detector.layers, detector.risk_of, doubts.std() > 0) == ([2], "high_entropy", True)
     expected = fit_ridge(*inputs, doubts).predict(*inputs)
     np.testing.assert_allclose(detector.head.score(states, surprisals), expected, atol=1e-4)
@@ -76,8 +82,11 @@ def test_asking_gives_the_answers_and_risks_of_training(run, detector):
         found = method(questions)
         expected = head.risk(*stored_inputs(run, detector, position))
         assert np.ptp(expected) > 0.02
-        np.testing.assert_allclose([x.risk for x in found], expected, atol=1e-4)
-        texts = [row.answer if position == "slt" else None for row in run.rows]
+        texts = [answer_of(row) if position == "slt" else None for row in run.rows]
+        if position == "slt":
+            assert 0 < texts.count(None) < len(texts) / 4
+            expected = np.where([text is None for text in texts], np.nan, expected)
+        np.testing.assert_allclose(np.array([x.risk for x in found], float), expected, atol=1e-4)
         assert [(x.question, x.answer) for x in found] == list(zip(questions, texts, strict=True))
     for index in (3, 4, 3):  # alone, on a cache that the one before has left
         (alone,) = detector.ask([questions[index]])
@@ -106,7 +115,7 @@ def test_written_answers_match_transformers(run, detector, llama):
 def test_a_cascade_samples_only_where_it_is_unsure(run, detector):
     detector, questions = steep(detector), [row.question for row in run.rows]
     plain = detector.ask(questions)
-    distances = np.array([min(x.risk, 1 - x.risk) for x in plain])
+    distances = np.array([0 if x.risk is None else min(x.risk, 1 - x.risk) for x in plain])
     margin = float(np.sort(distances)[29:31].mean())
     graded = dataclasses.replace(detector, risk_of="wrong").ask(questions, cascade=margin)
     found = detector.ask(questions, cascade=margin)
@@ -226,7 +235,9 @@ def test_calibration_keeps_its_answers_when_it_finds_no_threshold(
     assert (outcome.status, "sure.answers.jsonl" in outcome.err) == (1, True)
     assert not (tmp_path / "sure").exists()
     kept = map(json.loads, (tmp_path / "sure.answers.jsonl").read_text().splitlines())
-    assert {x["question"]: x["answer"] for x in kept} == {x.question: x.answer or "" for x in asked}
+    replies = {x["question"]: x["answer"] for x in kept}
+    assert len(replies) == 260
+    assert all(replies[x.question] == x.answer for x in asked if x.answer is not None)
     monkeypatch.setattr(Answerer, "generate", lambda *_: pytest.fail("It answered again."))
     assert succeed(*command, "--max_error=0.9").records[0]["questions"] == 260
 
@@ -254,7 +265,7 @@ def test_the_commands_print_what_python_gives(run, detector, flags, tmp_path, mo
     data = write(tmp_path / "a.jsonl", rows)
     found = succeed("score", *flags, "--data", data).records
     assert found == [dataclasses.asdict(x) for x in detector.ask(rows)]
-    assert [x["correct"] for x in found] == [bool(row.answer) for row in run.rows]
+    assert [x["correct"] for x in found] == [bool(answer_of(row)) for row in run.rows]
 
     table = tmp_path / "b.csv"
     table.write_text(
@@ -263,7 +274,7 @@ def test_the_commands_print_what_python_gives(run, detector, flags, tmp_path, mo
     found = succeed("score", *flags, "--data", table, "--written_column=answer").records
     expected = [("Ann", True), ("007", False), ("", False), ("So", None)]
     assert [(x["answer"], x["correct"]) for x in found] == expected
-    assert "no field 'reply'" in refusal("score", *flags, "--data", table, "--written_column=reply")
+    assert "no field 'reply'" in refusal("score", *flags, "--data", data, "--written_column=reply")
     assert "exclude one another" in refusal(
         "score", *flags, "--data", data, "--before", "--cascade=0"
     )

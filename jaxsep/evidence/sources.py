@@ -63,8 +63,10 @@ def _fields(data: Any, path: tuple[str, ...]) -> Iterator[str]:
             yield from _fields(field, (*path[-1:], spoken))
     elif isinstance(data, list):
         for item in data:  # a record's fields stay together, so that each keeps its owner
-            fields = [x.rstrip(".") for x in _fields(item, () if isinstance(item, dict) else path)]
-            yield from [", ".join(fields)] if isinstance(item, dict) else fields
+            if isinstance(item, dict):
+                yield ", ".join(field.rstrip(".") for field in _fields(item, ()))
+            else:
+                yield from _fields(item, path)
     elif path and (isinstance(data, bool) or data == "no"):
         yield ": ".join([*path[:-1], path[-1] if data is True else f"no {path[-1]}"]) + "."
     elif data is not None:

@@ -62,7 +62,8 @@ def read_statements(answer: str, question: str = "") -> list[Statement]:
             lead_in, is_fragment = named * _opens_with_pronoun(terms), False
         found.append(Statement(*sentence, claims, is_fragment and claims, lead_in, heading))
         heading = text if is_heading else heading
-        named = found[-1].wording if claims and not _opens_with_pronoun(terms) else named
+        if claims and not _opens_with_pronoun(terms):
+            named = text if _SUBJECT.match(text) else found[-1].wording
         has_claimed |= claims
     return found
 
