@@ -6,12 +6,13 @@ BIN := .venv/bin
 demo: .venv/has-jaxsep
 	$(BIN)/jaxsep run --out runs/demo
 
+# With two workers on two cores, the references' thread pools would only wait for each other.
 test: .venv/has-test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh

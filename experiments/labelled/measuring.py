@@ -26,7 +26,7 @@ def define_labelled(values: flags.FlagValues, about: str, uses_nli: bool = True)
 
 
 def read_lines(path: str | Path) -> Rows:
-    return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines() if line.strip()]
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines() if line.strip()]
 
 
 def read_half(values: flags.FlagValues, group: str) -> Rows:
