@@ -174,6 +174,21 @@ def test_a_buried_change_is_flagged_and_other_prices_are_not():
     assert (turn.conflicts_with, turn.sentence) == (4, "It lasts 5 years.")
 
 
+def test_a_value_that_changes_in_passing_is_flagged_and_that_of_another_thing_is_not():
+    first = jaxsep.Conversation(None, NLI, dtype="float32")
+    for earlier, later, is_change in (
+        ("We hold a deposit of $200 on the card.", "Your card needs room for the $500 deposit.", 1),
+        ("Your deductible is $500 per claim.", "After you pay the $750 deductible, we pay.", 1),
+        ("Members get a 10% discount.", "Students get a 15% discount with a valid card.", 0),
+        ("The application deadline is June 1.", "The scholarship deadline is May 15.", 0),
+        ("Your plan has 20 GB of data a month.", "You have used 12 GB of data so far.", 0),
+    ):
+        chat = first.new()
+        chat.add("Can you tell me more?", f"{earlier} The welcome pack explains all the details.")
+        turn = chat.add("What comes next?", f"A form arrives by post in due course. {later}")
+        assert turn.earlier_sentence == (earlier if is_change else None), turn
+
+
 def test_check_flags_what_passages_or_samples_do_not_bear_out():
     context = "Unworn items may be returned within 30 days. Return shipping is free. "
     context += "Refunds take 5 days."

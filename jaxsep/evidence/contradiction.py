@@ -14,7 +14,7 @@ from jaxsep.semantics.entailment import Judge, Pair
 from jaxsep.semantics.equivalence import as_pair
 from jaxsep.text import agreement, questions, values, words
 from jaxsep.text.retrieval import Keys, key_of, keys, keywords, overlap
-from jaxsep.text.statements import Statement, with_subject
+from jaxsep.text.statements import Statement, subject_of, with_subject
 from jaxsep.text.terms import Term, content, plain_wording, read_terms
 
 _ONE_WAY = 0.8  # the most that one question entailing another counts for
@@ -160,11 +160,12 @@ def _have_other_subjects(earlier: Utterance, later: Utterance) -> bool:
             )
         )
 
-    def mentioned(own: Utterance) -> Keys:
-        said = own.statement
-        return keys(said.text).union(*map(keys, (own.question, said.lead_in, said.heading)))
+    return bool(given(earlier) - _mentioned(later) and given(later) - _mentioned(earlier))
 
-    return bool(given(earlier) - mentioned(later) and given(later) - mentioned(earlier))
+
+def _mentioned(own: Utterance) -> Keys:
+    said = own.statement
+    return keys(said.text).union(*map(keys, (own.question, said.lead_in, said.heading)))
 
 
 def _with_later_values(earlier: Statement, later: Statement) -> str | None:
@@ -194,15 +195,28 @@ def _changed_value(earlier: Utterance, later: Utterance, repaired: str) -> _Aski
     # Within one turn, "The price is ..." said twice is about two things.
     if are_fragments or len(_shared_words(earlier, later)) <= (earlier.turn == later.turn):
         return 0.0
-    chances = yield from _both_ways(repaired, later.resolved.wording)
-    entailed = max(x.entailment for x in chances)
-    reconciled = 1 - max(x.contradiction for x in chances)
-    if entailed > reconciled / 2 or reconciled < _POSSIBLE:
+    old, new = earlier.resolved, later.resolved
+    chances = yield from _both_ways(repaired, new.wording)
+    mutual, entailed = sorted(x.entailment for x in chances)
+    own_subjects = [
+        bool(keywords(subject_of(own.resolved.text)) - _mentioned(other))
+        for own, other in ((earlier, later), (later, earlier))
+    ]
+    if all(own_subjects):  # "members" and "students" are two things, but synonyms entail each other
+        return mutual
+    if entailed > 0.5 and overlap(keywords(old.text), keywords(new.text)) >= _NEARLY_THE_SAME:
         return entailed
-    return max(entailed, reconciled * (yield from _denial(earlier, later, _NEARLY_THE_SAME)))
+    # With several other values, as in "3 shops in 1990" and "8 by 2020", one explains the rest.
+    is_one_change = min(map(len, agreement.lone_values("", old.text, new.text))) == 1
+    reconciled = max(entailed, is_one_change * (1 - max(x.contradiction for x in chances)))
+    if reconciled < _POSSIBLE:
+        return reconciled
+    # Sentences that say more than their values conflict if the values alone set them at odds.
+    low, high = sorted(x.contradiction for x in (yield from _both_ways(old.wording, new.wording)))
+    return max(mutual, reconciled * (low if any(own_subjects) else high))
 
 
-def _denial(earlier: Utterance, later: Utterance, restated: float = _RESTATED) -> _Asking:
+def _denial(earlier: Utterance, later: Utterance) -> _Asking:
     """A contradiction counts as far as it holds among the sentences around the two."""
     old, new = earlier.resolved, later.resolved
     is_personal, shares = earlier.is_personal and later.is_personal, _shared_words(earlier, later)
@@ -217,10 +231,10 @@ def _denial(earlier: Utterance, later: Utterance, restated: float = _RESTATED) -
         around = (yield [pair])[pair].contradiction
     evidence = _PER_LOG_ODDS * (log_odds(alone) + log_odds(around))
     strength = sigmoid(evidence + _PER_SHARED_WORD * bool(shares) + _BIAS)
-    return strength * (1 if _are_related(earlier, later, restated) else _LOOSELY_RELATED)
+    return strength * (1 if _are_related(earlier, later) else _LOOSELY_RELATED)
 
 
-def _are_related(earlier: Utterance, later: Utterance, restated: float) -> bool:
+def _are_related(earlier: Utterance, later: Utterance) -> bool:
     """Whether two claims are plainly about one thing, so that a contradiction can be believed."""
     old, new = earlier.resolved.text, later.resolved.text
     ours, theirs = keywords(old), keywords(new)
@@ -232,7 +246,7 @@ def _are_related(earlier: Utterance, later: Utterance, restated: float) -> bool:
     has_one_subject = any(
         key_of(x) in ours & theirs for text in (old, new) for x in content(read_terms(text))[:1]
     )
-    if overlap(ours, theirs) >= restated or (is_denied and is_within and has_one_subject):
+    if overlap(ours, theirs) >= _RESTATED or (is_denied and is_within and has_one_subject):
         return True
     # A firm says "we" of all that it does, so one of its sentences must deny something.
     is_personal = earlier.is_personal and later.is_personal

@@ -12,12 +12,12 @@ from jaxsep.text.terms import Terms, content, read_terms
 _FRAGMENT = 3  # terms with a meaning, at most, in an answer that needs its question
 _PRONOUNS = words.word_set("it its he his she her they their this that these those")
 _SUBJECT_PRONOUN = re.compile(r"(?:It|He|She|They)(?= )")
-# Up to five words before what looks like a verb, or else the first noun.
+# Up to five words before what looks like a verb, or else a first noun with an article or in plural.
 _SUBJECT = re.compile(
     r"(?!(?:I|We|You|There|In|On|At|If|For|With)\b)(?:(?:The|An?|Your|Our) )?"
     r"[\w'-]+(?: [\w'-]+){0,4}?"
     r"(?= (?:are|were|have|had|can|will|may|must|(?!(?:this|his|its|as|us) )[a-z]+s|[a-z]{3,}ed) )"
-    r"|(?:The|Your|Our) \w+"
+    r"|(?:The|Your|Our) \w+|[A-Z][a-z]{2,}[^\Waiosu]s(?= )"
 )
 
 
@@ -63,9 +63,18 @@ def read_statements(answer: str, question: str = "") -> list[Statement]:
         found.append(Statement(*sentence, claims, is_fragment and claims, lead_in, heading))
         heading = text if is_heading else heading
         if claims and not _opens_with_pronoun(terms):
-            named = text if _SUBJECT.match(text) else found[-1].wording
+            named = text if subject_of(text) else found[-1].wording
         has_claimed |= claims
     return found
+
+
+def subject_of(sentence: str) -> str:
+    """Returns the noun phrase that a sentence opens with, if it has one.
+
+    >>> subject_of("The late fee is $10."), subject_of("You can pay later.")
+    ('The late fee', '')
+    """
+    return found[0] if (found := _SUBJECT.match(sentence)) else ""
 
 
 def with_subject(statement: Statement) -> Statement:
@@ -74,7 +83,7 @@ def with_subject(statement: Statement) -> Statement:
     >>> with_subject(read_statements("A checked bag costs $35. It can weigh 23 kg.")[1]).wording
     'A checked bag can weigh 23 kg.'
     """
-    pronoun, subject = _SUBJECT_PRONOUN.match(statement.text), _SUBJECT.match(statement.lead_in)
+    pronoun, subject = _SUBJECT_PRONOUN.match(statement.text), subject_of(statement.lead_in)
     if (
         statement.is_fragment
         or not (pronoun and subject)
@@ -82,7 +91,7 @@ def with_subject(statement: Statement) -> Statement:
     ):
         return statement
     return statement._replace(
-        is_fragment=False, lead_in="", text=subject[0] + statement.text[pronoun.end() :]
+        is_fragment=False, lead_in="", text=subject + statement.text[pronoun.end() :]
     )
 
 
