@@ -37,7 +37,7 @@ FORMS = {
     "all_token_features_alone": ("", _ALL_TOKENS, "disagreement"),
     "tbg_slt_and_log_probabilities_onto_entropy": ("tbg slt", _LOG_PROBS, "entropy"),
 }
-_TESTED = ("default", "states_alone", "all_token_features_alone")
+_TESTED = ("default", "target_semantic_entropy", "states_alone", "all_token_features_alone")
 
 
 def define_flags(values: flags.FlagValues) -> None:
