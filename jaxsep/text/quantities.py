@@ -28,6 +28,7 @@ _SPELLINGS = {
     "$": "dollar", "€": "euro", "¥": "yen", "₹": "rupee", "£": "pound", "gbp": "pound",
     "per cent": "percent", "kilo": "kg", "kilos": "kg", "c": "degC", "f": "degF", "kmh": "kph",
     "centigrade": "degC", "kb": "kB", "mb": "MB", "gb": "GB", "tb": "TB", "us dollars": "dollar",
+    "kbps": "kbit/s", "mbps": "Mbit/s", "gbps": "Gbit/s",
 }  # fmt: skip
 _DEFINITIONS = (
     "dollar = [dollars] = usd",
