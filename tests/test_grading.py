@@ -40,6 +40,8 @@ UNITS = [
     ("1 hour", ["60 minutes", "3600 seconds"], ["61 minutes", "1 minute", "1 second"]),
     ("90 minutes", ["1.5 hours", "1 hour 30 minutes"], ["1 hour", "30 minutes"]),
     ("100 °C", ["212 °F", "100 degrees Celsius", "100 degrees", "100C"], ["100 °F", "-100 °C"]),
+    ("100 Mbps", ["100 mbps", "100 Mbit/s", "0.1 Gbps"], ["100 kbps", "100 Gbps"]),
+    ("5 amps", ["5 amperes", "5000 mA"], ["5 volts", "5 mA"]),
     ("60 mph", ["60 miles per hour", "96.6 km/h"], ["60 km/h", "60 miles"]),
     ("5 km²", ["5 square kilometres", "5 sq km", "500 hectares"], ["5 km", "5 square miles"]),
     ("$18", ["18 dollars", "18 USD", "1800 cents"], ["€18", "18 cents", "$180"]),

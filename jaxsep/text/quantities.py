@@ -141,6 +141,9 @@ def _unit_named(name: str) -> Any:
     name = re.sub(r"^([kMGT])b$", r"\1bit", name) if name != "kb" else name
     name = _SPELLINGS.get(name.lower(), re.sub(r"(?<=[a-z])(?=[23]$)", "^", name))
     for spelling in filter(None, (name, name.lower(), name.lower().replace(" ", "_"))):
+        # Of several readings the plainest is meant: "amps" are amperes, not attometres a second.
+        if len(readings := _registry().parse_unit_name(spelling)) > 1:
+            spelling = "".join(min(readings, key=lambda reading: bool(reading[0])))
         try:
             unit = _registry().parse_units(spelling)
             _ = unit.dimensionality  # some combinations parse, and have none
