@@ -172,6 +172,8 @@ def test_a_buried_change_is_flagged_and_other_prices_are_not():
     assert (turn.conflicts_with, turn.earlier_sentence) == (1, "The large box costs $29.")
     turn = chat.add("Is there a warranty?", "The warranty lasts 2 years. It lasts 5 years.")
     assert (turn.conflicts_with, turn.sentence) == (4, "It lasts 5 years.")
+    listed = "It includes:\n\n- One checked bag of up to 23 kg\n- One cabin bag of up to 8 kg"
+    assert not chat.new().add("What is in my fare?", listed).flagged
 
 
 def test_a_value_that_changes_in_passing_is_flagged_and_that_of_another_thing_is_not():

@@ -97,7 +97,7 @@ def _conflict(earlier: Utterance, later: Utterance) -> _Asking:
                 and later.statement.is_fragment
             ):
                 return strength
-    if _have_other_subjects(earlier, later):
+    if _are_listed_together(earlier, later) or _have_other_subjects(earlier, later):
         return strength
     if repaired := _with_later_values(earlier.resolved, later.resolved):
         return max(strength, (yield from _changed_value(earlier, later, repaired)))
@@ -141,6 +141,12 @@ def _ask_of_other_things(earlier: Utterance, later: Utterance) -> bool:
     return all(
         subject and subject not in other for subject, other in zip(subjects, stems, strict=True)
     )
+
+
+def _are_listed_together(earlier: Utterance, later: Utterance) -> bool:
+    """Whether they are items of one list, which names different things."""
+    old, new = earlier.statement, later.statement
+    return earlier.turn == later.turn and old.lead_in == old.heading == new.lead_in != ""
 
 
 def _have_other_subjects(earlier: Utterance, later: Utterance) -> bool:
