@@ -1,6 +1,7 @@
 """The manual's examples, links and references. `python -m tests.test_docs` rewrites flags.md."""
 
 import collections
+import json
 import re
 import shlex
 import shutil
@@ -89,13 +90,17 @@ def test_the_commands_of_a_first_day_run(llama, nli, tmp_path, monkeypatch):
     Path("more.csv").write_text("Question\nWhy?\n")
     Path("saved.jsonl").write_text(re.search("echo '(.*)'", (ROOT / "docs/data.md").read_text())[1])
     Path("transcripts.jsonl").write_text('{"turns": [{"question": "Why?", "answer": "So."}]}')
-    run, ask = commands(ROOT / "README.md")
+    run, ask, check = commands(ROOT / "README.md")
     assert succeed(*run, *small_job(llama, nli), "--mesh=1x1").records
     score = commands(ROOT / "docs/detector.md")[2]
     entropy, audit = commands(ROOT / "docs/data.md")[-1], commands(ROOT / "docs/dialogue.md")[0]
     for words in (ask, score, [*audit, "--nli", nli]):
         assert 0 <= succeed(*words).records[0]["risk"] <= 1
     assert len(succeed(*entropy, "--nli", nli).records[0]["cluster_ids"]) == 3
+    row = {"question": "When?", "answer": "It opened in 1889.", "context": "It opened in 1925."}
+    (tmp_path / "logs.jsonl").write_text(json.dumps(row))
+    assert succeed(*check, "--nli", nli).records[0]["checked_against"] == ["context"]
+    assert "It opened in 1889." in (tmp_path / "audit.html").read_text()
 
 
 @pytest.mark.parametrize("page", ["python.md", "devices.md", "dialogue.md", "detector.md"])
