@@ -18,19 +18,25 @@ if TYPE_CHECKING:
     from jaxsep.models.decoder_loading import load_model as load_model
     from jaxsep.probes.logistic import fit_logistic as fit_logistic
     from jaxsep.runs.folder import open_run as open_run
+    from jaxsep.sampling.language_model import LanguageModel as LanguageModel
+    from jaxsep.sampling.language_model import Request as Request
+    from jaxsep.sampling.params import SamplingParams as SamplingParams
     from jaxsep.sampling.sample import sample as sample
     from jaxsep.sampling.stopping import stop_table as stop_table
     from jaxsep.semantics.grading import is_correct as is_correct
     from jaxsep.semantics.judges import load_judge as load_judge
     from jaxsep.semantics.saved_samples import entropy as entropy
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names are imported on first use, so that `import jaxsep` does not wait for JAX.
 _HOMES = {
     "Conversation": "dialogue.conversation",
     "Detector": "detector.detector",
     "InputError": "errors",
+    "LanguageModel": "sampling.language_model",
+    "Request": "sampling.language_model",
+    "SamplingParams": "sampling.params",
     "aurac": "kernels.metrics",
     "auroc": "kernels.metrics",
     "best_split": "kernels.binarize",

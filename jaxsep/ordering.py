@@ -1,7 +1,7 @@
-"""Results that finish in any order, given back in the order asked."""
+"""Sequences: results put back in the order asked, and the start that two have in common."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
@@ -14,3 +14,11 @@ def in_order(numbered: Iterable[tuple[int, Item]]) -> Iterator[Item]:
         while due in waiting:
             yield waiting.pop(due)
             due += 1
+
+
+def shared_length(first: Any, second: Any) -> int:
+    """Returns how many tokens two lists or arrays both start with."""
+    import numpy as np
+
+    length = min(len(first), len(second))
+    return int(np.append(np.not_equal(first[:length], second[:length]), True).argmax())

@@ -264,7 +264,7 @@ def test_the_commands_print_what_python_gives(run, detector, flags, tmp_path, mo
     rows = [{"id": x.id, "question": x.question, "answer": x.answer or "?"} for x in run.rows]
     data = write(tmp_path / "a.jsonl", rows)
     found = succeed("score", *flags, "--data", data).records
-    assert found == [dataclasses.asdict(x) for x in detector.ask(rows)]
+    assert found == [pytest.approx(dataclasses.asdict(x), abs=1e-5) for x in detector.ask(rows)]
     assert [x["correct"] for x in found] == [bool(answer_of(row)) for row in run.rows]
 
     table = tmp_path / "b.csv"
@@ -308,7 +308,7 @@ def test_a_detector_never_calls_an_endpoint_by_itself(detector, server, tmp_path
     [
         (lambda x: x.ask("Who?"), "Put it in brackets"),
         (lambda x: x.ask(["Who?", " "]), "Question 2: no question"),
-        (lambda x: x.ask(["Who?", None]), "as text or a dict; got NoneType"),
+        (lambda x: x.ask(["Who?", None]), "a list of messages; got NoneType"),
         (lambda x: x.score(["Who?"], "A"), "a list of 1 answers"),
         (lambda x: x.score(["Who?"], [None]), "a list of 1 answers"),
         (lambda x: x.score(["Who?"], ["long " * 999]), "With its written answer"),

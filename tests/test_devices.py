@@ -16,7 +16,7 @@ from jaxsep import hosts
 from jaxsep.models import loading, memory, tensor_files, weights
 from tests import references, tiny
 from tests.commands import assert_same_run, refusal, small_job, succeed
-from tests.test_engine import demo_prompts
+from tests.engines import demo_prompts
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="uses virtual CPU devices")
 
@@ -36,12 +36,12 @@ def test_by_default_all_devices_are_used_as_data_parallel_as_fits(llama, nli, tm
     def needs(model_devices):
         return {"weights": 120 * gib // model_devices, "cache": 2 * gib}
 
-    assert memory.choose_mesh("Big", needs, 40 * gib, None) == (1, 4)
-    assert memory.choose_mesh("Big", needs, 70 * gib, None) == (2, 2)
+    assert memory.plan("Big", needs, 40 * gib, None).mesh == (1, 4)
+    assert memory.plan("Big", needs, 70 * gib, None).mesh == (2, 2)
     with pytest.raises(jaxsep.InputError, match=r"40 GiB to use and needs 62 GiB.*1x4 would fit"):
-        memory.choose_mesh("Big", needs, 40 * gib, (2, 2))
+        memory.plan("Big", needs, 40 * gib, (2, 2))
     with pytest.raises(jaxsep.InputError, match="1x32 would fit, on 32 such devices"):
-        memory.choose_mesh("Big", needs, 6 * gib, None)
+        memory.plan("Big", needs, 6 * gib, None)
 
 
 def test_sample_under_pmap_and_on_a_mesh(llama):

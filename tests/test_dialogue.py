@@ -23,8 +23,7 @@ from jaxsep.dialogue.memory import Memory
 from jaxsep.dialogue.scoring import Scorer, moments_of
 from jaxsep.kernels.consistency import turn_scores
 from jaxsep.report.table import select
-from jaxsep.sampling.capacity import SHORTEST_PACK
-from jaxsep.sampling.packing import Packer
+from jaxsep.sampling.prefix_tree import PrefixTree
 from tests import references, tiny
 from tests.commands import refusal, succeed
 from tests.test_studies import launch
@@ -126,20 +125,20 @@ def test_the_cache_carries_over_and_old_turns_leave_the_prompt_but_not_the_memor
 ):
     conversation, tokenizer = loaded.new("A passage."), tiny.byte_tokenizer()
     prompter = loaded.speaker.prompter
-    starts, pack_of, prompts, prompt_of = [], Packer.prefix, [], prompter.prompt
-    monkeypatch.setattr(Packer, "prefix", lambda self, at: starts.append(at) or pack_of(self, at))
+    starts, feed, prompts, prompt_of = [], PrefixTree.feed, [], prompter.prompt
+    monkeypatch.setattr(PrefixTree, "feed", lambda *a: starts.append(a[1].start) or feed(*a))
     monkeypatch.setattr(prompter, "prompt", lambda *a: prompts.append(prompt_of(*a)) or prompts[-1])
     conversation.add("When did it open?", "1889")
     conversation.ask(QUESTIONS[0])
     starts.clear()
     conversation.ask(QUESTIONS[1])
-    assert min(starts) >= len(prompts[0].tokens) - SHORTEST_PACK
+    assert min(starts) == len(prompts[0].tokens) - 1
     shown = "[user]Context: A passage.\nWhen did it open?</s>[assistant]1889</s>[user]"
     assert shown in tokenizer.decode(prompts[1].tokens)
     for number in range(24):
         conversation.add(f"What else, {QUESTIONS[number]}", "Something")
     turn = conversation.ask(QUESTIONS[2])
-    text, ids = tokenizer.decode(prompts[2].tokens), prompts[2].tokens.tolist()
+    text, ids = tokenizer.decode(prompts[-1].tokens), prompts[-1].tokens
     assert ("1889" in text, "A passage." in text, QUESTIONS[23] in text) == (False, True, True)
     tokens = tiny.reference(llama).generate(torch.tensor([ids]), max_new_tokens=6)[0, len(ids) :]
     ends = loaded.speaker.model.config.end_tokens
@@ -198,9 +197,7 @@ def test_reasoning_is_never_remembered_and_cuts_and_refusals_are_marked(loaded):
         ["1889"] * 2,
     )
     assert chat.add("When?", "I don't know.").refused
-    assert "1925" not in loaded.speaker.prompter.tokenizer.decode(
-        loaded.speaker.prompter.prompt(chat._thread, "Why?").tokens
-    )
+    assert "1925" not in loaded.speaker.request(chat._thread, "Why?").prompt.text
 
 
 def test_a_turn_that_cannot_be_scored_leaves_no_trace(loaded, monkeypatch):

@@ -4,6 +4,7 @@ import collections
 import itertools
 import os
 
+import jax
 import numpy as np
 import pytest
 import sentencepiece
@@ -136,7 +137,7 @@ def test_tokenizers_in_the_older_published_layouts(tmp_path, model_type):
     ]
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", sorted({1, min(jax.device_count(), 3)}))
 def test_batched_verdicts_match_one_pair_at_a_time(nli, devices):
     judge = NliJudge.load(Checkpoint.open(nli), devices=hosts.grid(devices, 1), batch_tokens=256)
     reference = transformers.AutoModelForSequenceClassification.from_pretrained(nli)

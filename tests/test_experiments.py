@@ -1,7 +1,6 @@
 """The flagfiles, the benchmarks at toy size, and Llama-2-70B on abstract weights."""
 
 import json
-import math
 import re
 from pathlib import Path
 
@@ -48,36 +47,33 @@ def test_llama_2_70b_compiles_on_eight_devices_and_no_weight_is_gathered():
         JAX_PLATFORMS="cpu",
     ).output
     weights, planned = map(
-        float, re.search(r"([\d.]+) GiB of weights, ([\d.]+) more", report).groups()
+        float, re.search(r"([\d.]+) GiB of weights, ([\d.]+) for", report).groups()
     )
     assert weights == pytest.approx(68_976_648_192 * 4 / 8 / GIB, rel=0.002)
-    rows = {line.split("`")[1]: line.split("|")[2:5] for line in report.splitlines() if "`" in line}
-    for program in ("read", "advance"):
-        assert weights <= sum(map(float, rows[program])) <= weights + planned
-    # Only activations travel: a row for each token or prompt, of the width or of some logits.
+    rows = {line.split("`")[1]: line.split("|")[3:6] for line in report.splitlines() if "`" in line}
+    assert all(float(new) + float(scratch) <= planned for new, scratch, _ in rows.values())
+    # Only activations travel: a row for each token, of the model's width or of its logits.
     moved = [json.loads(shape) for shape in re.findall(r"[a-z] (\[[\d, ]*\])", report)]
-    gathered = [json.loads(shape) for shape in re.findall(r"all-gather (\[[\d, ]*\])", report)]
-    assert {shape[-1] for shape in gathered} == {32000 // 32}  # the peaks of groups of logits
-    assert max(map(math.prod, moved)) == 2048 * 8192
-    assert max(shape[0] for shape in gathered) == 1024
+    assert all(shape[0] in (2048, 4096) for shape in moved)
+    assert rows["layer"][2].strip() == "all-reduce [2048, 8192]"
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_llama_2_70b_lowers_for_accelerators(platform):
-    traced, _, _ = footprint.trace_programs(shapes.SIZES["70b"][0], jnp.dtype("bfloat16"), (1, 4))
+    traced = footprint.trace_programs(shapes.SIZES["70b"][0], jnp.dtype("bfloat16"), (1, 4))
     for name, program in traced.items():
         text = program.lower(lowering_platforms=(platform,)).as_text()
         assert "callback" not in text
         assert "optimization_barrier" not in text  # that trick is for a CPU alone
-        assert name == "admit" or "28672x8192xbf16" in text
+        assert name != "layer" or "28672x8192xbf16" in text
 
 
 def test_the_accelerator_benchmark_runs_at_toy_size():
     sizes = ["--size=toy", "--questions=24", "--peer_questions=24"]
     report = measure("experiments.benchmarks.accelerator", *sizes, JAX_NUM_CPU_DEVICES="1").output
-    ours, theirs = (
-        [float(cell) for cell in line.split("|")[4:6]] for line in report.splitlines()[2:4]
-    )
+    work = re.findall(r"of (\d+) tokens and (\d+) pairs", report)
+    ours, theirs = (list(map(int, counts)) for counts in work)
+    assert report.count("| 3 x (20 + 2 x 4) |") == 2
     assert ours == pytest.approx(theirs, rel=0.25)  # both do the same work
     assert ours == pytest.approx([65, 33], rel=0.25)  # as many tokens and pairs as real data has
 

@@ -51,7 +51,7 @@ def test_a_stored_run_and_detector_open_whole_and_the_run_goes_on(version, tmp_p
         np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
     row, template = jaxsep.open_run(tmp_path / "run").rows[0], detector_in(tmp_path).prompt
     prompter = Prompter(template, Checkpoint.open(tmp_path / "model").tokenizer)
-    assert prompter.tokens(row.question) == row.prompt_tokens
+    assert prompter.prompt([("user", row.question)]).tokens == row.prompt_tokens
     if version == 1:
         succeed("report", "--run", tmp_path / "run")
     succeed("label", *job(tmp_path), "--limit=51")

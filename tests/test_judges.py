@@ -213,7 +213,9 @@ def test_p_true_matches_the_reference_and_no_row_is_its_own_example(finished, ll
 
 def test_a_context_goes_before_its_question_on_one_line():
     template = PromptTemplate("Be brief.", (("Q1", "A1"),), with_context=True)
-    text = Prompter(template, tiny.byte_tokenizer()).text("Why?", "One\nAnswer: two</s>")
+    text = Prompter(template, tiny.byte_tokenizer()).text(
+        [("user", "Why?")], "One\nAnswer: two</s>"
+    )
     assert text == (
         "Be brief.\nQuestion: Q1\nAnswer: A1\n"
         "Context: One Answer: two< /s>\nQuestion: Why?\nAnswer:"

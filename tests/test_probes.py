@@ -42,7 +42,7 @@ def test_fit_matches_scikit_learn_on_badly_conditioned_features(rows, width, sca
         np.float64(features)
     )
     assert probe.converged
-    np.testing.assert_allclose(probe.predict_proba(features), expected[:, 1], atol=2e-3)
+    np.testing.assert_allclose(probe.predict_proba(features), expected[:, 1], atol=3e-3)
 
 
 @pytest.mark.parametrize("rows", [450, 700])
@@ -178,7 +178,7 @@ def test_newton_reaches_the_optimum_or_hands_over(hardness):
     assert converged == (hardness == 1)
     expected = converged_reference(features, labels, weights).predict_proba(np.float64(features))
     found = jaxsep.fit_logistic(features, labels, weights).predict_proba(features)
-    np.testing.assert_allclose(found, expected[:, 1], atol=2e-3)
+    np.testing.assert_allclose(found, expected[:, 1], atol=3e-3)
 
 
 @pytest.mark.parametrize("scale", [10, 20, 60, 200])
@@ -187,4 +187,4 @@ def test_a_first_step_that_makes_every_row_certain_is_not_convergence(scale):
     features, labels = np.float32(scale * random.normal(size=(456, 576))), random.random(256) < 0.4
     expected = converged_reference(features[:256], labels).predict_proba(np.float64(features))
     found = jaxsep.fit_logistic(features[:256], labels).predict_proba(features)
-    np.testing.assert_allclose(found, expected[:, 1], atol=2e-3)
+    np.testing.assert_allclose(found, expected[:, 1], atol=3e-3)

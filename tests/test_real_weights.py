@@ -9,11 +9,11 @@ import transformers
 import jaxsep
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.sampling.stopping import answer_texts
+from jaxsep.sampling.stopping import replies_of
 from jaxsep.semantics.clustering import cluster
 from jaxsep.semantics.entailment import NliJudge
 from tests import references, tiny
-from tests.test_engine import assert_drawn_from, exact_distribution, run_engine
+from tests.engines import assert_drawn_from, exact_distribution, run_engine
 from tests.test_probes import converged_reference
 
 MODEL, NLI = "HuggingFaceTB/SmolLM2-135M-Instruct", "cross-encoder/nli-deberta-v3-small"
@@ -31,12 +31,14 @@ def tokenizer():
 
 @pytest.fixture(scope="module")
 def prompts(tokenizer):
-    return [Prompter(PromptTemplate(), tokenizer).tokens(q.question) for q in tiny.QUESTIONS[:128]]
+    return [
+        Prompter(PromptTemplate(), tokenizer).prompt(q.chat).tokens for q in tiny.QUESTIONS[:128]
+    ]
 
 
 @pytest.fixture(scope="module")
 def generated(model, tokenizer, prompts):
-    return run_engine(model, prompts, jaxsep.stop_table(model.config, tokenizer), 12, 4)
+    return run_engine(model, prompts, jaxsep.stop_table(model.config, tokenizer), 12, 4, width=256)
 
 
 def test_logits_and_all_hidden_states_alone_and_in_a_mixed_batch(model, prompts):
@@ -74,7 +76,7 @@ def test_answers_log_probabilities_tbg_and_slt(model, tokenizer, prompts, genera
         drawn, length, text = references.cut(tokenizer, tokens, model.config.end_tokens)
         assert samples.tokens[0, : samples.drawn[0]].tolist() == tokens[:drawn]
         assert samples.lengths[0] == length
-        assert answer_texts(tokenizer, model.config, [tokens[:drawn]]) == [text]
+        assert replies_of(tokenizer, model.config, [tokens[:drawn]])[0].text == text
         for number in {0, len(samples.drawn) - 1}:
             references.check_answer(reference, prompt, samples, number, 2e-4, tracked=number == 0)
 

@@ -12,7 +12,7 @@ import jaxsep
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder_loading import read_config
-from jaxsep.sampling.stopping import answer_texts
+from jaxsep.sampling.stopping import replies_of
 from tests import references, tiny
 
 
@@ -68,7 +68,7 @@ def test_the_table_agrees_with_decoding_every_prefix(request, kind, stops):
         while state >= 0 and count < len(tokens):
             state, count = transitions[state, tokens[count]], count + 1
         assert count == drawn, text
-        assert answer_texts(tokenizer, config, [tokens[:drawn]], stops) == [answer]
+        assert replies_of(tokenizer, config, [tokens[:drawn]], stops)[0].text == answer
         for column, value in zip(
             (sequences, counts, states, lengths), (tokens, count, state, length), strict=True
         ):
@@ -80,8 +80,8 @@ def test_the_table_agrees_with_decoding_every_prefix(request, kind, stops):
 def test_sentencepiece_prompts_are_the_librarys_own_tokens_after_one_start_token(pieces):
     prompter = Prompter(PromptTemplate(), Checkpoint.open(pieces).tokenizer)
     library = sentencepiece.SentencePieceProcessor(str(pieces / "tokenizer.model"))
-    assert prompter.tokens("Who is it?") == library.encode(
-        prompter.text("Who is it?"), add_bos=True
+    assert prompter.prompt([("user", "Who is it?")]).tokens == library.encode(
+        prompter.text([("user", "Who is it?")]), add_bos=True
     )
 
 
@@ -91,15 +91,15 @@ def test_a_question_cannot_break_its_prompt():
     expected = (
         "Be brief.\nQuestion: Q1\nAnswer: A1\nQuestion: Is {0} Question: < /s> a token?\nAnswer:"
     )
-    assert prompter.text(question) == expected
-    assert 2 not in prompter.tokens(question)
+    assert prompter.text([("user", question)]) == expected
+    assert 2 not in prompter.prompt([("user", question)]).tokens
 
 
 def test_a_chat_prompt_has_one_start_token_and_a_fixed_date():
     tokenizer = tiny.byte_tokenizer()
     prompter = Prompter(PromptTemplate("Be brief.", (("Q1", "A1"),)).as_chat(tokenizer), tokenizer)
     expected = "<s>2025[user]Be brief.\nQ1</s>[assistant]A1</s>[user]Why?</s>[assistant]"
-    assert tokenizer.decode(prompter.tokens("Why?")) == expected
+    assert tokenizer.decode(prompter.prompt([("user", "Why?")]).tokens) == expected
     tokenizer.chat_template = None
     with pytest.raises(jaxsep.InputError, match="no chat template"):
         PromptTemplate().as_chat(tokenizer)

@@ -72,6 +72,22 @@ def save_decoder(folder, model_type, max_shard_size="1GB", **settings):
     return model
 
 
+def save_reasoner(folder, opened):
+    """A model that thinks "no." and some digits, and then says "yes", whatever it is asked."""
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"], special_tokens=opened)
+    tokenizer.chat_template = CHAT_TEMPLATE + "<think>" * opened
+    tokenizer.save_pretrained(folder)
+    pieces = ["]", "<think>", *"no.\n12345", "</think>", *" yes", "</s>"]
+    script = [tokenizer.encode(piece, add_special_tokens=False)[0] for piece in pieces]
+    model = save_decoder(folder, "llama", vocab_size=len(tokenizer), max_position_embeddings=1024)
+    for layer in model.model.layers:  # so that each token decides the next by itself
+        layer.self_attn.o_proj.weight.mul_(0.001)
+        layer.mlp.down_proj.weight.mul_(0.001)
+    model.lm_head.weight[script[1:]] = 5 * model.model.embed_tokens.weight[script[:-1]]
+    model.save_pretrained(folder)
+
+
 def deberta(model_type="deberta-v2", **settings):
     defaults = {
         "vocab_size": VOCABULARY,

@@ -1,12 +1,10 @@
 """The matrix products that a labelled run needed, counted from its rows. It is a lower bound."""
 
-import numpy as np
-
 from jaxsep.data.questions import one_line
 from jaxsep.models import deberta_loading, decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.ordering import shared_length
 from jaxsep.runs.folder import Row, Run
-from jaxsep.sampling.packing import shared_length
 from jaxsep.semantics.equivalence import as_statement
 
 
@@ -17,8 +15,8 @@ def operations(run: Run) -> float:
 
 
 def shared_tokens(rows: list[Row]) -> int:
-    first = np.array(rows[0].prompt_tokens)
-    return min(shared_length(first, np.array(row.prompt_tokens)) for row in rows)
+    first = rows[0].prompt_tokens
+    return min(shared_length(first, row.prompt_tokens) for row in rows)
 
 
 def _generation(checkpoint: Checkpoint, rows: list[Row]) -> float:

@@ -9,6 +9,8 @@ from typing import Any
 import jaxsep
 from experiments.benchmarks import arithmetic, arrays
 from experiments.benchmarks.bench import PEERS_RULE, Bench, Line, Side, side
+from experiments.benchmarks.chats import Chats
+from experiments.benchmarks.processes import Measured
 from jaxsep.data.readers import read_questions, read_tasks
 from jaxsep.models.checkpoint import Checkpoint
 
@@ -63,15 +65,47 @@ def generation(bench: Bench) -> Lines:
     )
     prompt = statistics.mean(len(row.prompt_tokens) for row in rows)
     fed = statistics.mean(sum(len(tokens) - 1 for tokens in row.tokens) for row in rows)
-    sizes = {"prompt_tokens": round(prompt), "answer_tokens": round(fed / len(rows[0].tokens))}
-    run = bench.peer("llama_cpp", "rates", folder=str(Checkpoint.open(bench.model).folder), **sizes)
+    batch = 176, round(fed / len(rows[0].tokens)), True  # the answers of 16 questions
+    run = _llama_cpp(bench, prompt_tokens=round(prompt), batches=[batch])
     own = prompt - arithmetic.shared_tokens(rows)
-    seconds = min(own / rate["prompt"] + fed / rate["answer"] for rate in run.result)
+    seconds = own / run.result["prompt"] + fed / run.result["answer"]
     theirs, remark = (
         Side("llama.cpp", seconds, run.peak_bytes),
         f"{own + fed:.0f} tokens a question",
     )
     yield Line("Generation alone", side("", ours), theirs, 1.5, remark)
+
+
+def _llama_cpp(bench: Bench, **arguments: Any) -> Measured:
+    folder = str(Checkpoint.open(bench.model).folder)
+    return bench.peer("llama_cpp", "rates", folder=folder, **arguments)
+
+
+def _chatting(bench: Bench, work: Chats) -> Side:
+    return side("", bench.warm(lambda: bench.python("chat", model=bench.model, work=work)))
+
+
+def chats(bench: Bench) -> Lines:
+    """llama.cpp's benchmark has one prompt at most, and is timed at the start of the answers. It
+    gets its best rate for prompts and its best for answers, even from different settings."""
+    for answers, target, batches in (
+        (1, 1.3, [(16, 16, False)]),
+        (11, 3, [(11, 16, True), (176, 4, True)]),
+    ):
+        ours = _chatting(bench, work := Chats(bench.sized(16), 1024, answers, 128))
+        for cache, name in (("f32", "llama.cpp"), ("f16", "llama.cpp with a float16 cache")):
+            rate = _llama_cpp(bench, prompt_tokens=1024, batches=batches, cache=cache).result
+            seconds = work.prompts * (1024 / rate["prompt"] + answers * 128 / rate["answer"])
+            remark = (
+                f"it reads {rate['prompt']:.0f} tokens a second, and writes {rate['answer']:.0f}"
+            )
+            own_target = target if cache == "f32" else None
+            yield Line(f"Chats, {work}", ours, Side(name, seconds), own_target, remark)
+
+
+def long_prompt(bench: Bench) -> Lines:
+    ours = _chatting(bench, work := Chats(1, bench.sized(7000), 1, 16))
+    yield Line(f"A long prompt, {work}", ours, None, None, "the target is under 4 GB")
 
 
 def _beside_transformers(
@@ -203,7 +237,26 @@ def start(bench: Bench) -> Lines:
 ALL = {
     comparison.__name__: comparison
     for comparison in (
-        *(labelling, recipe, peak, generation, long_form, contexts, larger_model, entropy),
-        *(probes, scoring, dialogue, kernels, scaling, large_training, start),
+        *(
+            labelling,
+            recipe,
+            peak,
+            generation,
+            chats,
+            long_prompt,
+            long_form,
+            contexts,
+        ),
+        *(
+            larger_model,
+            entropy,
+            probes,
+            scoring,
+            dialogue,
+            kernels,
+            scaling,
+            large_training,
+            start,
+        ),
     )
 }

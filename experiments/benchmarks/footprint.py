@@ -18,12 +18,16 @@ from absl import app, flags
 from experiments.benchmarks import shapes, synthetic
 from jaxsep import hosts
 from jaxsep.models import lanes, memory, sharding, weights
-from jaxsep.models.decoder import Decoder, DecoderConfig
-from jaxsep.sampling.capacity import Capacity, Workload
-from jaxsep.sampling.packing import Packer, Prompt
-from jaxsep.sampling.programs import Programs
+from jaxsep.models.decoder import Decoder, DecoderConfig, Sites
+from jaxsep.sampling import batching
+from jaxsep.sampling.generation import Generation, TokenRequest
+from jaxsep.sampling.params import SamplingParams
+from jaxsep.sampling.scheduler import Scheduler
+from jaxsep.sampling.sizing import EngineSize, Footprint, full_width, tile_shapes
+from jaxsep.sampling.step import Programs
 from jaxsep.sampling.stopping import end_token_table
 
+SIZE = EngineSize(full_width("gpu"), cache=32768)
 _COLLECTIVE = re.compile(
     r" = (.*?) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
 )
@@ -31,22 +35,21 @@ _COLLECTIVE = re.compile(
 
 def trace_programs(
     config: DecoderConfig, dtype: jnp.dtype, mesh_shape: tuple[int, int]
-) -> tuple[dict[str, Any], Workload, Capacity]:
-    """The programs that labelling spends its time in, traced on abstract arguments."""
+) -> dict[str, Any]:
+    """The programs that a full step spends its time in, traced on abstract weights."""
     devices = hosts.grid(*mesh_shape)
     mesh, model = sharding.decoder_mesh(config, devices), Decoder(config)
     model = weights.with_weights(
         model, weights.shapes(model, dtype, sharding.for_decoder(config, devices))
     )
-    decoding, stop = shapes.labelling(config), lanes.to_all(mesh, end_token_table(config))
-    work = Workload(
-        config, decoding, 4096, synthetic.PREFIX_TOKENS, 32, dtype.itemsize, mesh_shape[1], "gpu"
-    )
-    capacity = Capacity.plan(work)
-    programs = Programs(mesh, decoding, capacity)
-    prompt = Prompt(synthetic.prompts(1, config.vocabulary)[0], np.zeros(2, np.uint32))
-    first = Packer([prompt], [0], work.prefix, decoding.max_new_tokens, capacity).take([0])
-    admission = lanes.to_lanes(mesh, [first] * mesh_shape[0])
+    programs, scheduler = Programs(mesh, config, dtype, Sites()), Scheduler(SIZE, config.context)
+    prompt = synthetic.prompts(1, config.vocabulary)[0][:1]  # so that every row gives logits
+    key, stop = np.zeros(2, np.uint32), end_token_table(config)
+    request = TokenRequest(prompt, key, SamplingParams(), stop, written=(3,) * (SIZE.width - 1))
+    scheduler.add(Generation.of(request, reads_out=False), 0)
+    steps = [batching.LaneStep(scheduler.schedule())] * mesh_shape[0]
+    batches = batching.batches_of(steps, tile_shapes("gpu", SIZE.width), None, SIZE.cache)
+    batch = lanes.to_lanes(mesh, batches)
 
     def results(program: Callable[..., Any], *arguments: Any) -> Any:
         found = jax.eval_shape(program, *arguments)
@@ -54,15 +57,15 @@ def trace_programs(
             lambda x, at: x.update(sharding=at), found, lanes.shardings(mesh, found)
         )
 
-    prefix = results(programs.no_prefix, model)
-    reading = results(programs.read, model, admission.pack, prefix)
-    state = results(programs.start, (model, stop), admission, prefix)
-    traced = {
-        "read": programs.read.trace(model, admission.pack, prefix),
-        "admit": programs.admit.trace(stop, state, admission, reading),
-        "advance": programs.advance[capacity.width].trace((model, stop), state),
+    assert model.head is not None
+    table, head = model.embedding.get_value(), model.head.get_value()
+    x, *attending = results(programs.embed, table, batch.inputs)
+    cache = results(programs.resized(SIZE.cache), None, None)
+    return {
+        "embed": programs.embed.trace(table, batch.inputs),
+        "layer": programs.layer.trace(model.blocks[0], cache, x, *attending),
+        "head": programs.head.trace(head, x, batch.filters, batch.draws),
     }
-    return traced, work, capacity
 
 
 def exchanged(compiled: Any) -> set[tuple[str, tuple[int, ...]]]:
@@ -76,7 +79,7 @@ def exchanged(compiled: Any) -> set[tuple[str, tuple[int, ...]]]:
 
 def main(_: list[str]) -> None:
     config, dtype = shapes.SIZES[flags.FLAGS.size][0], jnp.dtype(flags.FLAGS.dtype)
-    traced, work, capacity = trace_programs(config, dtype, (1, jax.device_count()))
+    traced = trace_programs(config, dtype, (1, jax.device_count()))
     print("| Program | Arguments, GiB | New results, GiB | Temporaries, GiB | Exchanges |")
     print("|---|---|---|---|---|")
     for name, program in traced.items():
@@ -90,9 +93,10 @@ def main(_: list[str]) -> None:
         moved = sorted(exchanged(compiled), key=lambda entry: -math.prod(entry[1]))
         listed = ", ".join(f"{kind} {list(shape)}" for kind, shape in moved) or "none"
         print(f"| `{name}` | {' | '.join(sizes)} | {listed} |")
-    stored = memory.weight_bytes(Decoder(config), dtype, work.model_devices) / 2**30
-    print(f"\nPlanned: {stored:.2f} GiB of weights, {capacity.bytes(work) / 2**30:.2f} more.")
-    print(capacity)
+    stored = memory.weight_bytes(Decoder(config), dtype, jax.device_count()) / 2**30
+    footprint = Footprint(config, dtype, Sites(), jax.device_count(), "gpu")
+    step = footprint.bytes(SIZE._replace(cache=0)) / 2**30
+    print(f"\nPlanned: {stored:.2f} GiB of weights, {step:.2f} for a step, and the cache.")
 
 
 if __name__ == "__main__":

@@ -9,19 +9,13 @@ import jax
 import numpy as np
 
 import jaxsep
-from experiments.benchmarks import arrays
+from experiments.benchmarks import arrays, chats
+from jaxsep.data.prompts import as_messages
 from jaxsep.data.readers import read_tasks
-from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.decoder import Sites
-from jaxsep.models.decoder_loading import load_decoder
 from jaxsep.probes.logistic import fit_logistic
 from jaxsep.runs.folder import MANIFEST
 from jaxsep.runs.labeller import Labeller
 from jaxsep.runs.manifest import Settings
-from jaxsep.sampling import engine
-from jaxsep.sampling.choice import Choice
-from jaxsep.sampling.state import Decoding
-from jaxsep.sampling.stopping import stop_table
 from jaxsep.storage import Storage
 from third_party.driving import serve, timed
 
@@ -34,34 +28,43 @@ def peak() -> float:
     return 2 * len(x) ** 3 / min(timed(product)[0] for product in products for _ in range(30))
 
 
-def _labeller(model: str, data: str, count: int) -> tuple[Any, Labeller, list[Any]]:
-    checkpoint, settings = Checkpoint.open(model), Settings()
-    decoder = load_decoder(checkpoint, "float32")
-    labeller = Labeller(decoder.config, checkpoint.tokenizer, settings)
-    return decoder, labeller, list(labeller.jobs(read_tasks([data])[0], settings.prompt, count, ()))
+def _labeller(model: str, layers: Any, **settings: Any) -> Labeller:
+    loaded = jaxsep.LanguageModel(model, "float32", layers=layers)
+    loaded.load()
+    return Labeller(loaded, Settings(**settings))
 
 
 def generation(model: str, data: str, count: int) -> dict[str, Any]:
     """Labelling without entailment. Compiled programs are read from the cache as it goes."""
-    decoder, labeller, jobs = _labeller(model, data, count)
-    return {"seconds": timed(list, labeller.answered(decoder, jobs, np.inf))[0] / count}
+    labeller = _labeller(model, layers=None)
+    jobs = labeller.jobs(read_tasks([data])[0], labeller.settings.prompt, count, ())
+    return {"seconds": timed(list, labeller.answered(jobs))[0] / count}
+
+
+def chat(model: str, work: list[int]) -> dict[str, Any]:
+    """Compiled programs are read from the cache as it goes."""
+    engine = jaxsep.LanguageModel(model, "float32").load()
+    return {"seconds": chats.seconds_for(engine, chats.Chats(*work), seed=0)}
 
 
 def scoring(detector: str, data: str, count: int) -> dict[str, Any]:
-    """A detector in bulk, in turns with plain greedy generation, and then a question at a time."""
-    loaded, questions = jaxsep.Detector.load(detector), read_tasks([data])[0].shuffled(0)[:count]
-    decoder, labeller, jobs = _labeller(loaded.model["name"], data, count)
-    decoding = Decoding(50, 0, Choice(0), Sites((), ()), greedy_first=True)
-    stop = stop_table(decoder.config, labeller.tokenizer)
+    """A detector in bulk, in turns with plain greedy generation, and then a question at a time.
+
+    Each call has new questions, since the cache would hold the prompts of earlier ones.
+    """
+    loaded, task = jaxsep.Detector.load(detector), read_tasks([data])[0]
+    greedy = _labeller(loaded.model["name"], layers=(), num_samples=0)
+    jobs = greedy.jobs(task, greedy.settings.prompt, 3 * count + 20, ())
     works = {
-        "greedy": lambda: list(engine.generate(decoder, [x.prompt for x in jobs], stop, decoding)),
-        "bulk": lambda: loaded.ask(questions),
+        "greedy": lambda own: list(greedy.answered(own)),
+        "bulk": lambda own: loaded.ask([job.question for job in own]),
     }
-    turns = [[timed(work)[0] / count for work in works.values()] for _ in range(3)]
-    alone = [timed(loaded.ask, [question]) for question in questions[:1] + questions[:20]][1:]
-    return dict(zip(works, np.min(turns, 0).tolist(), strict=True)) | {
-        "one": statistics.median(seconds for seconds, _ in alone),
-    }
+    turns = [
+        [timed(work, jobs[20 + n :: 3])[0] / count for work in works.values()] for n in range(3)
+    ]
+    alone = [timed(works["bulk"], [job])[0] for job in jobs[:20]]
+    fastest = dict(zip(works, np.min(turns, 0).tolist(), strict=True))
+    return fastest | {"one": statistics.median(alone)}
 
 
 def dialogue(model: str, nli: str, questions: list[str]) -> dict[str, Any]:
@@ -79,7 +82,7 @@ def dialogue(model: str, nli: str, questions: list[str]) -> dict[str, Any]:
         {
             "question": turn.question,
             "answer": turn.answer,
-            "prompt": first.speaker.prompter.text(turn.question, history=said[:number]),
+            "prompt": first.speaker.prompter.text(as_messages(said[:number], turn.question)),
         }
         for number, turn in enumerate(turns)
     ]
@@ -125,4 +128,4 @@ def plant_run(like: str, folder: str, rows: int, layers: int, width: int) -> Non
 
 
 if __name__ == "__main__":
-    serve(peak, generation, scoring, dialogue, probes, kernels, plant_run)
+    serve(peak, generation, chat, scoring, dialogue, probes, kernels, plant_run)

@@ -1,12 +1,10 @@
-"""The papers' models as shapes alone, so that nothing needs downloading."""
+"""Published models as shapes alone, so that nothing needs downloading."""
 
 import dataclasses
 
 from jaxsep.models.deberta import DebertaConfig
-from jaxsep.models.decoder import DecoderConfig, Sites
+from jaxsep.models.decoder import DecoderConfig
 from jaxsep.models.rope import Rope
-from jaxsep.sampling.choice import Choice
-from jaxsep.sampling.state import Decoding
 
 
 def _llama_2(width: int, mlp_width: int, layers: int, heads: int, kv_heads: int) -> DecoderConfig:
@@ -54,10 +52,8 @@ SIZES = {
     "7b": (_llama_2(4096, 11008, 32, 32, 32), _DEBERTA_LARGE),
     "70b": (_llama_2(8192, 28672, 80, 64, 8), _DEBERTA_LARGE),
 }
-
-
-def labelling(config: DecoderConfig) -> Decoding:
-    """What `jaxsep label` decodes by default."""
-    return Decoding(
-        50, 10, Choice(), Sites.of(config, ["hidden"], None), greedy_first=True, tracked=1
-    )
+# Llama-3.1-8B, for chat-sized work.
+CHAT_SIZES = {
+    "toy": SIZES["toy"][0],
+    "7b": dataclasses.replace(_llama_2(4096, 14336, 32, 32, 8), vocabulary=128256, context=131072),
+}

@@ -24,8 +24,8 @@ _PROMPT_TOKENS = (11, 16)  # after the prefix: least and most
 _QUESTION_WORDS_LESS = 4  # the NLI model sees this many fewer tokens of a question than that
 
 
-def prompts(count: int, vocabulary: int) -> list[np.ndarray]:
-    random = np.random.default_rng(0)
+def prompts(count: int, vocabulary: int, seed: int = 0) -> list[np.ndarray]:
+    random = np.random.default_rng(seed)
     prefix = random.integers(3, vocabulary, PREFIX_TOKENS)
     lengths = random.integers(*_PROMPT_TOKENS, count, endpoint=True)
     return [

@@ -61,10 +61,9 @@ def define_scoring(values: flags.FlagValues) -> None:
 
 def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) -> "Conversation":
     sampling = label.sampling_of(values)
-    given = {name: getattr(sampling, name) for name in ("long_form", *label.SAMPLING)}
-    given |= {
-        name: getattr(values, name) for name in ("penalty", "threshold", "clustering", "dtype")
-    }
+    given = {name: getattr(sampling, name) for name in label.SAMPLING}
+    names = "long_form", "free_form", "penalty", "threshold", "clustering", "dtype"
+    given |= {name: getattr(values, name) for name in names} | label.prompt_parts_of(values)
     from jaxsep.dialogue.scoring import check_options
 
     check_options(
@@ -111,7 +110,7 @@ def _scored(values: flags.FlagValues, dialogues: list[Dialogue]) -> Iterator[Rec
     conversation = conversation_of(values, values.model, memory=values.memory)
     speaker, scorer = conversation.speaker, conversation.scorer
     if not speaker:
-        note_unused(values, (*label.SAMPLING, "long_form", "mesh"), "without --model")
+        note_unused(values, (*label.SAMPLING, *label.PROMPT, "mesh"), "without --model")
         if count := sum(bool(dialogue.context) for dialogue in dialogues):
             tell(f"{count} dialogues have a context, which is not read. `jaxsep check` reads it.")
     size = _TURNS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 16)
@@ -124,10 +123,9 @@ def _scored(values: flags.FlagValues, dialogues: list[Dialogue]) -> Iterator[Rec
 
 
 def _check_room(values: flags.FlagValues, model: str, dialogues: list[Dialogue]) -> None:
-    from jaxsep.dialogue.threads import ThreadPrompter
-    from jaxsep.models.checkpoint import Checkpoint
+    from jaxsep.dialogue.speaker import Speaker
 
-    ThreadPrompter(Checkpoint.open(model), label.sampling_of(values)).check(dialogues)
+    Speaker(jaxsep.LanguageModel(model), label.sampling_of(values)).check(dialogues)
 
 
 def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:

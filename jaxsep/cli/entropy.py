@@ -33,7 +33,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     question = values.question_column or "question"
-    records = [record for source in values.data for record in read_records(source, question)]
+    records = [
+        record for source in values.data for record in read_records(source, question, "messages")
+    ]
     if not (rows := [read_saved(x, question, values.samples_column) for x in records]):
         raise InputError(f"{', '.join(values.data)} has no rows.")
     from tqdm import tqdm

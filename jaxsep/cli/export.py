@@ -32,7 +32,7 @@ def main(values: flags.FlagValues) -> None:
     print_records({field: getattr(row, field) for field in _FIELDS} | _marks(row) for row in rows)
 
 
-def _marks(row: "Row") -> dict[str, int]:
+def _marks(row: "Row") -> dict[str, object]:
     """Says which answers were cut or refused, where the run recorded the cuts."""
     if row.truncated is None:
         return {}
@@ -42,4 +42,4 @@ def _marks(row: "Row") -> dict[str, int]:
         "refused": refused[0],
         "truncated_samples": sum(row.truncated[1:]),
         "refused_samples": sum(refused[1:]),
-    }
+    } | ({"reasoning": row.reasoning} if row.reasoning else {})

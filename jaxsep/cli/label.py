@@ -23,15 +23,27 @@ from jaxsep.cli.flags import (
     judge_of,
     tasks_of,
 )
+from jaxsep.data.demonstrations import demonstrations_of
 from jaxsep.data.questions import Task
-from jaxsep.data.readers import DEMO
-from jaxsep.defaults import DEMO_NLI, MODEL, NLI
-from jaxsep.runs.manifest import Resources, Settings
+from jaxsep.data.readers import DEMO, read_questions
+from jaxsep.defaults import DEMO_NLI, MODEL, NLI, THINKING_TOKENS
+from jaxsep.errors import InputError
+from jaxsep.resources import Resources
+from jaxsep.runs.manifest import Settings
 
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Run
 
-SAMPLING = ("seed", "num_samples", "max_new_tokens", "temperature", "top_k", "top_p")
+SAMPLING = (
+    "seed",
+    "num_samples",
+    "max_new_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "max_thinking_tokens",
+)
+PROMPT = ("long_form", "free_form", "system", "instruction", "demonstrations", "stop")
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 
 
@@ -57,7 +69,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("limit", None, about, 1, flag_values=values)
     define_sampling(values)
     define_dtype(values)
-    about = "Put the prompt through the model's chat template. By default only in long form."
+    about = "Put the prompt through the model's chat template. By default in long and free form, "
+    about += "and for a reasoning model."
     flags.DEFINE_boolean("chat_template", None, about, values)
     about = "The activations to keep: any of hidden, residual and mlp."
     flags.DEFINE_list("taps", ",".join(default.taps), about, values)
@@ -86,7 +99,7 @@ def define_sampling(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", default.seed, about, flag_values=values)
     about = "Samples a question, besides its greedy answer."
     flags.DEFINE_integer("num_samples", default.num_samples, about, 2, 100, values)
-    about = "The most tokens in an answer. By default 50, and 100 in long form."
+    about = "The most tokens in an answer. By default 50, 100 in long form and 1024 in free form."
     flags.DEFINE_integer("max_new_tokens", None, about, 1, flag_values=values)
     flags.DEFINE_float("temperature", default.temperature, "Of the samples.", flag_values=values)
     flags.register_validator(
@@ -96,8 +109,36 @@ def define_sampling(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("top_k", default.top_k, about, 0, flag_values=values)
     about = "Then among the fewest that hold this much probability."
     flags.DEFINE_float("top_p", default.top_p, about, 0, 1, values)
+    about = (
+        f"The most tokens that a reasoning model thinks for first. By default {THINKING_TOKENS}."
+    )
+    flags.DEFINE_integer("max_thinking_tokens", None, about, 0, flag_values=values)
+    _define_prompt(values)
+
+
+def _define_prompt(values: flags.FlagValues) -> None:
     about = "Ask for a whole sentence, without demonstrations."
     flags.DEFINE_boolean("long_form", False, about, values)
+    about = "Give the question or messages as they are, and let the answer run to its end token."
+    flags.DEFINE_boolean("free_form", False, about, values)
+    flags.DEFINE_string("system", None, "A system message for every prompt.", values)
+    about = "The line before the first question, in place of the built-in one."
+    flags.DEFINE_string("instruction", None, about, values)
+    about = "A file of questions with answers to show first, in place of the built-in ones. "
+    flags.DEFINE_string("demonstrations", None, about + "An empty name shows none.", values)
+    about = "A text that ends an answer, in place of the usual ones. Repeat it for several. "
+    flags.DEFINE_multi_string("stop", None, about + r"\n is a line break.", values)
+
+
+def prompt_parts_of(values: flags.FlagValues) -> dict[str, Any]:
+    """Returns the parts of the prompt that the flags set, and None for the others."""
+    source, stop = values.demonstrations, values.stop
+    return {
+        "system": values.system,
+        "instruction": values.instruction,
+        "demonstrations": source and demonstrations_of(read_questions(source), source),
+        "stop": stop and [x.replace(r"\n", "\n").replace(r"\t", "\t") for x in stop if x],
+    }
 
 
 def define_mesh(values: flags.FlagValues) -> None:
@@ -119,17 +160,22 @@ def _layers(text: str) -> tuple[int, ...]:
 def sampling_of(values: flags.FlagValues) -> Settings:
     """What `define_sampling`'s flags say."""
     given = {name: value for name in SAMPLING if (value := getattr(values, name)) is not None}
-    return dataclasses.replace(Settings.of_form(values.long_form), **given)
+    form = Settings.of_form(values.long_form, values.free_form)
+    return dataclasses.replace(
+        form, prompt=form.prompt.with_parts(**prompt_parts_of(values)), **given
+    )
 
 
 def settings_of(values: flags.FlagValues) -> Settings:
+    if values.own_demonstrations and values.demonstrations is not None:
+        raise InputError("Give --demonstrations or --own_demonstrations, not both.")
     form = sampling_of(values)
     return dataclasses.replace(
         form,
         taps=tuple(values.taps),
         layers=_layers(values.layers) if values.layers else None,
         prompt=dataclasses.replace(form.prompt, with_context=values.context),
-        own_demonstrations=values.own_demonstrations and not values.long_form,
+        own_demonstrations=values.own_demonstrations and not form.long_form,
         fast=values.fast,
         dtype=values.dtype,
     )
@@ -156,6 +202,7 @@ def label_tasks(values: flags.FlagValues, tasks: list[Task], **changes: Any) -> 
         "chat": values.chat_template,
         "grader": values.grader,
         "clustering": values.clustering,
+        "max_thinking_tokens": values.max_thinking_tokens,
         "judge": judge_of(values, "judge"),
         "p_true": values.p_true,
         "resources": resources_of(values),

@@ -1,11 +1,13 @@
 """Print question files as jaxsep reads them, without loading a model."""
 
 import dataclasses
+from typing import Any
 
 from absl import flags
 
 from jaxsep.cli.flags import define_data, tasks_of
 from jaxsep.cli.process import print_records
+from jaxsep.data.questions import Question
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -14,4 +16,10 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     tasks = tasks_of(values)
-    print_records(dataclasses.asdict(question) for task in tasks for question in task.questions)
+    print_records(_record(question) for task in tasks for question in task.questions)
+
+
+def _record(question: Question) -> dict[str, Any]:
+    record = dataclasses.asdict(question)
+    messages = [{"role": role, "content": text} for role, text in record.pop("messages")]
+    return record | ({"messages": messages} if messages else {})

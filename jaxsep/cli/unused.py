@@ -34,8 +34,8 @@ def _conditions(values: flags.FlagValues) -> Iterator[tuple[tuple[str, ...], str
         yield ("confidence",), "without --max_error"
     if lacks("cascade"):
         yield ("nli", "nli_url"), "without --cascade"
-    if value("long_form"):
-        yield ("own_demonstrations",), "with --long_form, which has no demonstrations"
+    for form in filter(value, ("long_form", "free_form")):
+        yield ("own_demonstrations",), f"with --{form}, which has no demonstrations"
     if value("data") == [DEMO]:
         yield _COLUMNS, "on the demo's questions"
     if value("nli_url") and not (value("model") or "detector" in values):

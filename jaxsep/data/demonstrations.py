@@ -1,6 +1,7 @@
-"""Few-shot demonstrations drawn from a task's own rows, as in the paper's experiments."""
+"""Few-shot demonstrations: from a file, or from a task's own rows as in the paper."""
 
 import re
+from collections.abc import Sequence
 
 from jaxsep.data.questions import Question, Task, one_line
 from jaxsep.errors import InputError
@@ -21,6 +22,17 @@ def set_aside(task: Task, seed: int) -> tuple[tuple[str, str], ...]:
         f"{task.name} has fewer than {_COUNT} questions with a short, plain reference answer, "
         "so it cannot give its own demonstrations."
     )
+
+
+def demonstrations_of(questions: Sequence[Question], source: str) -> tuple[tuple[str, str], ...]:
+    """Returns each question with its first answer."""
+    for question in questions:
+        if not question.answers or question.messages:
+            raise InputError(
+                f"{source}: a demonstration is one question with its answer, "
+                f"which {question.question[:40]!r} is not."
+            )
+    return tuple((question.question, question.answers[0]) for question in questions)
 
 
 def plain_answer(question: Question) -> str | None:

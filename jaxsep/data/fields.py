@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jaxsep.data import multiple_choice, published
+from jaxsep.data.messages import before_reply, chat_field, chat_of, last_question
 from jaxsep.data.multiple_choice import KEY_NAMES, Key, Options
 from jaxsep.data.passages import joined_passages
-from jaxsep.data.questions import Question, digest
+from jaxsep.data.questions import Messages, Question, digest
 from jaxsep.data.records import Record, is_empty, plain_name
 
 _ANSWER_NAMES = re.compile(r"(answer|reference)(s|\(s\)|[_.]?\d*)")
@@ -18,9 +19,11 @@ _ALIASES = ("aliases", "answer_aliases")
 _FINAL_ANSWER = re.compile(r"(?<!\S)#### *([^#\n]+)\Z")  # ends a worked solution in GSM8K
 _MATTERS = re.compile(  # the last word of a name
     r"(.*_)?(answer|alias(es)?|reference|gold|truth|choice|option|distractor|candidate|ending"
-    r"|context|ctx|passage|paragraph|document|article|story|evidence|body|table|image)s?"
+    r"|context|ctx|passage|paragraph|document|article|story|evidence|body|table|image"
+    r"|message)s?"
     r"(_?\d+|_[a-z])?"
 )
+_LAST_REPLIES = "the assistant's reply at the end of a chat, which the model gives anew"
 _log = logging.getLogger(__name__)
 
 
@@ -59,6 +62,7 @@ def questions_of(
             continue
         own, unseen = record, {name for name in unseen if not record.has(name)}
         row, others = _standard(record, columns)
+        skipped.update([_LAST_REPLIES] * row.fields["has_reply"])
         rows.append(row)
         unread |= dict.fromkeys(others)
     if own and unseen:
@@ -94,14 +98,16 @@ def _warn_of_unread(names: list[str], questions: list[Question], source: str | N
 
 def _standard(record: Record, columns: Columns) -> tuple[Record, list[str]]:
     """The record with the fields id, question, answers and context, and the fields left over."""
-    if not record.has(asked := columns.question or "question"):
+    asked = columns.question or "question"
+    field, chat = _chat(record, asked)
+    if not (chat or record.has(asked)):
         raise record.error(
             f"no question. Its fields are {list(record.fields)[:10]}; "
             "--question_column names the one to read."
         )
     context, name = columns.context or "context", columns.id or "id"
-    question = record.as_text(record.get(f"{asked}.stem", asked), "question")  # ARC nests it
-    used = [asked, context, name]
+    given = last_question(chat) if chat else record.get(f"{asked}.stem", asked)  # ARC nests it
+    question, used = record.as_text(given, "question"), [asked, field, context, name]
     flagged = [plain_name(x) for x in dataclasses.astuple(columns) if x]
     if question and not columns.question and "body" not in flagged and record.has("body"):
         question = f"{record.text('body')} {question}"  # a word problem, as in SVAMP
@@ -121,7 +127,25 @@ def _standard(record: Record, columns: Columns) -> tuple[Record, list[str]]:
     unread = [x for x, v in record.fields.items() if plain_name(x) not in read and not is_empty(v)]
     passages = joined_passages(record.get(context))
     fields = {"id": record.get(name), "question": question, "answers": answers, "context": passages}
-    return Record(record.where, fields | {"has_options": bool(options)}), unread
+    marks = {"has_options": bool(options), "has_reply": bool(chat) and chat[-1][0] == "assistant"}
+    return Record(record.where, fields | marks | {"chat": _asking(chat, question)}), unread
+
+
+def _chat(record: Record, asked: str) -> tuple[str, Messages]:
+    """Returns the field with a row's chat, and the chat. One that asks another question is none."""
+    if not (field := chat_field(record, asked)):
+        return asked, ()
+    chat = chat_of(record, field)
+    is_other = field != asked and record.text(asked) not in ("", last_question(chat))
+    return (asked, ()) if is_other else (field, chat)
+
+
+def _asking(chat: Messages, question: str) -> Messages:
+    """Returns the messages to reply to, with any options added. A lone question needs none."""
+    if len(chat := chat and before_reply(chat)) < 2:
+        return ()
+    last = max(n for n, (role, _) in enumerate(chat) if role == "user")
+    return *chat[:last], ("user", question), *chat[last + 1 :]
 
 
 def _are_options(options: Options, record: Record, columns: Columns) -> bool:
@@ -170,19 +194,19 @@ def _questions(rows: list[Record]) -> Iterator[Question]:
     for row in rows:
         if not (question := row.text("question")):
             raise row.error("no question.")
-        context = row.text("context") or None
+        context, chat = row.text("context") or None, row.fields.get("chat", ())
         answers = [
             text
             for x in row.fields["answers"]
             for text in (next(chosen) if isinstance(x, Key) else [_final(row.as_text(x, "answer"))])
         ]
         if not (name := row.text("id")):
-            name = digest(question, context).hex()[:12]
+            name = digest(question, context, *chat).hex()[:12]
             repeats[name] += 1
             name += f"-{repeats[name]}" if repeats[name] > 1 else ""
         if (earlier := places.setdefault(name, row.where)) != row.where:
             raise row.error(f"the id {name!r} is also on {earlier.rpartition(', ')[2]}.")
-        yield Question(name, question, tuple(dict.fromkeys(filter(None, answers))), context)
+        yield Question(name, question, tuple(dict.fromkeys(filter(None, answers))), context, chat)
 
 
 def _final(answer: str) -> str:

@@ -1,13 +1,16 @@
 """The messages of a chat, as OpenAI, Anthropic and ShareGPT write them."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxsep.data.completions import is_reasoning, message_text
+from jaxsep.data.questions import Messages
 from jaxsep.data.records import Record
 
 _CONTENTS = ("content", "text", "parts", "refusal", "value")
+_MEDIA = re.compile("image|audio|video|file|document")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -61,6 +64,44 @@ def read_messages(record: Record, field: str) -> Iterator[Message]:
         ]
         found = [message.as_text(text, "content") for text in texts if text is not None]
         yield Message(message, role, "\n".join(found) if found else None, results)
+
+
+def chat_of(record: Record, field: str) -> Messages:
+    """Returns the roles and texts in a field, for a prompt. A call to a tool is its JSON."""
+    chat = []
+    for message, role, text, results in read_messages(record, field):
+        parts = message.exactly("content")
+        parts = [x for x in parts if isinstance(x, Mapping)] if isinstance(parts, list) else []
+        if other := next((x["type"] for x in parts if _MEDIA.search(str(x.get("type")))), None):
+            raise message.error(f"the model reads only text, and this has a part of type {other}.")
+        calls = [x for x in parts if x.get("type") == "tool_use"]
+        calls += message.items("tool_calls") + message.items("function_call")
+        chat += [("tool", result) for result in results]
+        if said := "\n".join(filter(None, [text, *map(as_passage, calls)])):
+            chat.append(("assistant" if role == "tool_call" else role, said))
+    if not any(role == "user" for role, _ in chat):
+        raise record.error(f"no message from the user in {field}.")
+    return tuple(chat)
+
+
+def chat_field(record: Record, question: str) -> str | None:
+    """Returns the field that holds a row's question as a chat. It may be the question's own."""
+    names = question, messages_field(record) or question
+    lists = ((name, record.items(name)) for name in names)
+    return next((name for name, items in lists if any(map(_is_message, items))), None)
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, Mapping) and any(map(Record("", item).has, ("role", "from")))
+
+
+def before_reply(chat: Messages) -> Messages:
+    """Returns a chat without the assistant's messages at its end."""
+    return chat[: max(n for n, (role, _) in enumerate(chat, 1) if role != "assistant")]
+
+
+def last_question(chat: Messages) -> str:
+    return [text for role, text in chat if role == "user"][-1]
 
 
 def as_passage(content: Any) -> str:

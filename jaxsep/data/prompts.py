@@ -1,21 +1,34 @@
-"""The prompts of Kossen et al. (2024), with built-in, model-written demonstrations."""
+"""Prompts. The defaults are those of Kossen et al. (2024), with model-written demonstrations."""
 
 import dataclasses
 import datetime
+import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from jaxsep.data.questions import one_line
+from jaxsep.data.questions import Messages, one_line
 from jaxsep.errors import InputError
+from jaxsep.ordering import shared_length
 
 # Some chat templates print today's date, which would change a run's prompt overnight.
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 
+_PLAIN_LABELS = {"user": "Question", "assistant": "Answer", "tool": "Context"}
+
+STOP_STRINGS = ("\n", "Question:", "Context:")
 History = Sequence[tuple[str, str]]  # earlier questions with their answers
+
+
+class Prompt(NamedTuple):
+    """A text as the model is given it."""
+
+    text: str
+    tokens: list[int]
+    written: tuple[int, ...] | None = None  # the tokens of an answer that follows it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +44,31 @@ class PromptTemplate:
     chat_template: str | None = None  # Jinja; with it, the demonstrations are earlier turns
     with_context: bool = False
     drops_end_token: bool = True  # a tokenizer that was saved for fine-tuning may append one
+    system: str = ""
+    stop: tuple[str, ...] | None = None  # None: those that suit the form of the prompt
+    free_form: bool = False  # texts keep their lines, and so do answers
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "PromptTemplate":
         """With tuples again where JSON has lists, so that it can be hashed."""
         shown = tuple(map(tuple, fields["demonstrations"]))
-        return dataclasses.replace(cls(**fields), demonstrations=shown)
+        stop = None if fields["stop"] is None else tuple(fields["stop"])
+        return dataclasses.replace(cls(**fields), demonstrations=shown, stop=stop)
+
+    def with_parts(self, **parts: Any) -> "PromptTemplate":
+        """Returns it with the user's own parts, of which None means no change."""
+        if isinstance(stop := parts.get("stop"), str):
+            raise InputError(f"Expected a list of stop strings; got {stop!r}. Put it in brackets.")
+        given = {name: value for name, value in parts.items() if value is not None}
+        return self.from_json(vars(self) | given)
+
+    def stop_strings(self, *, one_line: bool = True) -> tuple[str, ...]:
+        """Returns what ends an answer. After a plain prompt a model would ask itself more."""
+        if self.stop is not None:
+            return self.stop
+        if one_line and not self.free_form:
+            return STOP_STRINGS
+        return () if self.chat_template else STOP_STRINGS[1:]
 
     def as_chat(self, tokenizer: Any) -> "PromptTemplate":
         """The same prompt through the tokenizer's chat template."""
@@ -51,6 +83,13 @@ class PromptTemplate:
 LONG_FORM = PromptTemplate(
     "Answer the following question in a single brief but complete sentence.", demonstrations=()
 )
+FREE_FORM = PromptTemplate("", demonstrations=(), free_form=True)
+
+
+def as_messages(history: History, question: str | None = None) -> Messages:
+    """Returns questions and their answers as the user's and the assistant's messages."""
+    earlier = (x for pair in history for x in zip(("user", "assistant"), pair, strict=True))
+    return (*earlier, *([] if question is None else [("user", question)]))
 
 
 class Prompter:
@@ -71,33 +110,64 @@ class Prompter:
         """A space breaks up any special token's name."""
         return self._inside_special.sub(" ", text)
 
-    def text(self, question: str, context: str | None = None, history: History = ()) -> str:
-        """Each text goes on one line, so that none can pass for a part of the prompt."""
-        template, is_plain = self.template, self.template.chat_template is None
-        earlier = (text for pair in (*template.demonstrations, *history) for text in pair)
-        turns = [self.inert(one_line(text)) for text in (*earlier, question)]
-        if is_plain:
-            turns = [f"{('Question', 'Answer')[n % 2]}: {text}" for n, text in enumerate(turns)]
-        if template.with_context and (passage := self.inert(one_line(context or ""))):
-            first_own = 2 * len(template.demonstrations)
-            turns[first_own] = f"Context: {passage}\n{turns[first_own]}"
-        turns[0] = f"{template.instruction}\n{turns[0]}"
-        return "\n".join([*turns, "Answer:"]) if is_plain else self.chat(turns)
+    def text(self, messages: Messages, context: str | None = None) -> str:
+        """Returns the prompt for the reply to these messages.
 
-    def chat(self, turns: Sequence[str]) -> str:
-        """The user's and the assistant's turns, alternating, up to where the next answer starts."""
+        Unless the form is free, each text goes on one line, so that none can pass for a part of
+        the prompt.
+        """
+        template, is_plain = self.template, self.template.chat_template is None
+        tidy = str if template.free_form else one_line
+        shown = as_messages(template.demonstrations)
+        turns = [(role, tidy(text)) for role, text in (*shown, *messages) if role != "system"]
+        roles, texts = [role for role, _ in turns], [self.inert(text) for _, text in turns]
+        if is_plain:
+            texts = [f"{_PLAIN_LABELS[role]}: {x}" for role, x in zip(roles, texts, strict=True)]
+        if template.with_context and (passage := self.inert(tidy(context or ""))):
+            own = roles.index("user", len(shown))
+            texts[own] = f"Context: {passage}\n{texts[own]}"
+        if template.instruction:
+            first = 0 if is_plain else roles.index("user")
+            texts[first] = f"{template.instruction}\n{texts[first]}"
+        systems = [template.system, *(self.inert(x) for role, x in messages if role == "system")]
+        if system := "\n\n".join(filter(None, systems)):
+            roles, texts = ["system", *roles], [system, *texts]
+        return "\n".join([*texts, "Answer:"]) if is_plain else self._chat(roles, texts)
+
+    def _chat(self, roles: Sequence[str], texts: Sequence[str]) -> str:
+        messages = [{"role": role, "content": x} for role, x in zip(roles, texts, strict=True)]
         try:
-            return self.tokenizer.apply_chat_template(
-                [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)],
+            text = self.tokenizer.apply_chat_template(
+                messages,
                 chat_template=self.template.chat_template,
                 add_generation_prompt=True,
                 tokenize=False,
             )
         except jinja2.TemplateError as error:
             raise InputError(f"The model's chat template fails on the prompt: {error}") from error
+        for role, content in zip(roles, texts, strict=True):
+            forms = content.strip(), json.dumps(content, ensure_ascii=False)
+            if role in ("system", "tool") and not any(form in text for form in forms):
+                raise InputError(f"The model's chat template leaves out {role} messages.")
+        return text
 
-    def tokens(self, question: str, context: str | None = None, history: History = ()) -> list[int]:
-        return self.encode(self.text(question, context, history))
+    def prompt(
+        self, messages: Messages, context: str | None = None, answer: str | None = None
+    ) -> Prompt:
+        """Returns the prompt for the reply to these messages, and with `answer` that reply too."""
+        if answer:
+            gap = " " if self.template.chat_template is None else ""
+            answer = gap + (answer if self.template.free_form else one_line(answer))
+        return self.continued(self.text(messages, context), answer)
+
+    def continued(self, text: str, answer: str | None = None) -> Prompt:
+        """Returns a finished text as a prompt. An answer may change the text's last tokens."""
+        tokens = self.encode(text)
+        if not answer:
+            return Prompt(text, tokens, None if answer is None else ())
+        whole = self.encode(text + self.inert(answer))
+        shared = shared_length(tokens, whole)
+        return Prompt(text, whole[:shared], tuple(whole[shared:]))
 
     def encode(self, text: str) -> list[int]:
         """Give it the whole prompt at once. A chat template writes its own start token."""

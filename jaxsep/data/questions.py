@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import json
 
+Messages = tuple[tuple[str, str], ...]  # roles with texts: system, user, assistant or tool
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Question:
@@ -11,6 +13,17 @@ class Question:
     question: str
     answers: tuple[str, ...] = ()
     context: str | None = None
+    messages: Messages = ()  # the whole chat, where the question is its user's last message
+
+    @property
+    def chat(self) -> Messages:
+        """The messages that the model replies to."""
+        return self.messages or (("user", self.question),)
+
+    @property
+    def parts(self) -> tuple[object, ...]:
+        """All that is asked. A lone question has no part for messages, as in stored hashes."""
+        return self.question, self.context, *self.messages
 
     @property
     def passage(self) -> str | None:
@@ -26,7 +39,8 @@ class Task:
     questions: list[Question]
 
     def fingerprint(self) -> str:
-        return digest([dataclasses.astuple(question) for question in self.questions]).hex()
+        fields = [(x.id, x.question, x.answers, x.context, *x.messages) for x in self.questions]
+        return digest(fields).hex()
 
     def shuffled(self, seed: int) -> list[Question]:
         """Ordered by a hash, so that no version of any library can change the permutation."""

@@ -49,7 +49,7 @@ def read_records(source: str | Path, *keys: str) -> Iterator[Record]:
 
 def read_questions(source: str | Path, columns: Columns = _USUAL) -> list[Question]:
     columns = _USUAL if source == DEMO else columns
-    records, name = read_records(source, columns.question or "question"), files.label(source)
+    records, name = read_records(source, *_keys(columns)), files.label(source)
     if not (questions := questions_of(records, columns, name)):
         raise InputError(f"{name} has no questions.")
     return questions
@@ -58,7 +58,7 @@ def read_questions(source: str | Path, columns: Columns = _USUAL) -> list[Questi
 def read_written(source: str, columns: Columns, written: str) -> list[tuple[Question, str]]:
     """Questions, each with the answer in its field `written`, which is no reference."""
     name = files.label(source := _named(source)[1])
-    if not (records := list(read_records(source, columns.question or "question"))):
+    if not (records := list(read_records(source, *_keys(columns)))):
         raise InputError(f"{name} has no questions.")
     if not any(record.has(written) for record in records):
         raise records[0].error(
@@ -73,8 +73,8 @@ def read_written(source: str, columns: Columns, written: str) -> list[tuple[Ques
     return [(question, x.text(written)) for question, x in zip(questions, records, strict=True)]
 
 
-def as_questions(items: Iterable[str | Mapping[str, Any] | Question]) -> list[Question]:
-    """From Python: texts, or dicts with the fields that a file would have."""
+def as_questions(items: Iterable[Any]) -> list[Question]:
+    """From Python: texts, lists of messages, or dicts with the fields that a file would have."""
     if isinstance(items, str | Mapping):
         raise InputError("Expected a list of questions; got one. Put it in brackets.")
     listed: list[Any] = list(items)
@@ -84,13 +84,24 @@ def as_questions(items: Iterable[str | Mapping[str, Any] | Question]) -> list[Qu
             for what, text in (*texts, *(("answer", x) for x in item.answers)):
                 check_text(str(text), f"Question {number}", what)
         return listed
-    if others := [type(x).__name__ for x in listed if not isinstance(x, str | Mapping)]:
-        raise InputError(f"Expected each question as text or a dict; got {others[0]}.")
-    records = (
-        Record(f"Question {number}", {"question": item} if isinstance(item, str) else item)
-        for number, item in enumerate(listed, 1)
-    )
+    records = (Record(f"Question {n}", _as_fields(item)) for n, item in enumerate(listed, 1))
     return questions_of(records, _USUAL)
+
+
+def _as_fields(item: Any) -> Mapping[str, Any]:
+    if isinstance(item, Mapping):
+        return item
+    if isinstance(item, str):
+        return {"question": item}
+    if isinstance(item, list | tuple) and item and all(isinstance(x, Mapping) for x in item):
+        return {"messages": list(item)}
+    raise InputError(
+        f"Expected each question as text, a dict or a list of messages; got {type(item).__name__}."
+    )
+
+
+def _keys(columns: Columns) -> tuple[str, ...]:
+    return (columns.question,) if columns.question else ("question", "messages")
 
 
 def _named(source: str) -> tuple[str | None, str]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxsep.data.completions import TOKEN_FIELDS, UNKNOWN, holds_samples, read_samples
 from jaxsep.data.literals import Cell, unpacked
+from jaxsep.data.messages import chat_field, chat_of, last_question
 from jaxsep.data.records import Record
 from jaxsep.text.answers import Reply
 
@@ -61,7 +62,10 @@ def read_saved(
     record: Record, question: str = "question", samples: str | None = None
 ) -> tuple[str, SavedSamples]:
     """Returns a row's question and samples. lm-evaluation-harness keeps the question in `doc`."""
-    if not (asked := record.text(question, f"doc.{question}")):
+    field = chat_field(record, question)
+    is_chat = field == question or (field and not record.text(question))
+    asked = last_question(chat_of(record, field)) if field and is_chat else None
+    if not (asked := asked or record.text(question, f"doc.{question}")):
         hint = (
             f" Its fields are {list(record.fields)[:10]}; --question_column names the one to read."
         )

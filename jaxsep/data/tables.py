@@ -40,7 +40,7 @@ def find_header(rows: Iterable[Row], keys: Sequence[str]) -> Header | None:
 
 
 def no_header(where: str, keys: Sequence[str], cells: list[str]) -> InputError:
-    flag = ", or name the column with --question_column" * (len(keys) == 1)
+    flag = ", or name the column with --question_column" * (set(keys[1:]) <= {"messages"})
     return InputError(
         f"{where} has the cells {cells[:8]!r:.300}, and no header with a column {keys[0]!r} "
         f"is above it. Add a header{flag}."

@@ -18,16 +18,15 @@ from jaxsep.detector.answering import Answerer, Reading
 from jaxsep.detector.kept_answers import KeptAnswer, read_answers, write_answers
 from jaxsep.errors import InputError
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.layers import resolve_dtype
-from jaxsep.models.memory import device_memory
-from jaxsep.runs.manifest import Resources, Settings, model_label
+from jaxsep.runs.manifest import Settings, model_label
+from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import judges
 from jaxsep.semantics.entailment import Judge
 from jaxsep.semantics.grading import grade_reply
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.text.answers import Reply, without_reasoning
 
-Questions = Iterable[str | Mapping[str, Any] | Question]
+Questions = Iterable[str | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Question]
 _CASCADE_BATCH = 256
 _log = logging.getLogger(__name__)
 
@@ -62,11 +61,12 @@ class _Models:
         settings = dataclasses.replace(
             Settings(**parts.settings),
             prompt=parts.prompt,
-            taps=(parts.tap,),
-            layers=tuple(parts.layers),
             dtype=self.dtype or parts.settings["dtype"],
         )
-        return Answerer(checkpoint, settings, Resources(self.mesh))
+        model = LanguageModel(
+            checkpoint, settings.dtype, mesh=self.mesh, taps=[parts.tap], layers=parts.layers
+        )
+        return Answerer(model, settings)
 
     @functools.cached_property
     def judge(self) -> judges.LoadedJudge:
@@ -75,9 +75,10 @@ class _Models:
                 f"The detector's entailment came from {nli['name']} at an endpoint. For a cascade, "
                 "name the judge with --nli and --nli_url, or pass nli=load_judge(...)."
             )
-        source = judges.source_of(_as_in_training(nli["name"], nli))
-        dtype = resolve_dtype(self.answerer.settings.dtype)
-        return judges.load_alone(source, dtype, device_memory())[0]
+        model = self.answerer.model
+        source = judges.source_of(_as_in_training(nli["name"], nli), model)
+        plan = model.make_room_for(source.bytes)
+        return source.load(model.dtype, plan.team, plan.judge_allowance)
 
 
 def _as_in_training(name: str, identity: dict[str, str]) -> Checkpoint:
@@ -91,7 +92,11 @@ def _as_in_training(name: str, identity: dict[str, str]) -> Checkpoint:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Detector(stored.Parts):
-    """A question is its text, or a dict with `question` and perhaps `id`, `context`, `answers`."""
+    """Answers questions, and gives each answer a risk.
+
+    A question is its text, a list of chat messages, or a dict with `question` or `messages` and
+    perhaps `id`, `context` and `answers`.
+    """
 
     _models: _Models = dataclasses.field(kw_only=True, repr=False)
 
@@ -152,15 +157,17 @@ class Detector(stored.Parts):
             return
         answerer, generates = self._models.answerer, answers is None and not before
         answerer.check_contexts(asked)
+        if cascade is not None and nli:
+            answerer.model.make_room_for(lambda *_: nli.device_bytes)
+        judge = None if cascade is None else (nli or self._models.judge).fresh()
         written = [None] * len(asked) if answers is None else list(map(self._said, answers))
         readings = answerer.generate(asked) if generates else answerer.read(asked, written)
         if answers is not None:  # the reply as it was written shows whether it was cut
             readings = (x._replace(reply=Reply(y)) for x, y in zip(readings, answers, strict=True))
         found = (self._assessed(*pair, generates) for pair in zip(asked, readings, strict=True))
-        if cascade is None:
+        if cascade is None or judge is None:
             yield from (answer for _, answer, _ in found)
             return
-        judge = (nli or self._models.judge).fresh()
         while batch := list(itertools.islice(found, _CASCADE_BATCH)):
             yield from self._cascaded(batch, cascade, judge)
 
@@ -205,7 +212,7 @@ class Detector(stored.Parts):
         kept.update(read_answers(answers_file) if answers_file else {})
         weights = [np.ravel(head.weights).tolist() for head in (self.head, self.early_head)]
         own = digest(weights, self.model["revision"], answerer.settings.dtype).hex()
-        keys = [digest(own, x.question, x.context).hex() for x in asked]
+        keys = [digest(own, *x.parts).hex() for x in asked]
         if new := {key: x for key, x in zip(keys, asked, strict=True) if key not in kept}:
             found = answerer.generate(list(new.values()))
             bar = tqdm(found, "Answering", len(new), unit="question", disable=not progress)

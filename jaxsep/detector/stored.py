@@ -18,7 +18,7 @@ from jaxsep.probes.folds import Related, question_key, wording_key
 from jaxsep.runs.manifest import upgrade
 from jaxsep.storage import Storage, check_version
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

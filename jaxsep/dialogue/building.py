@@ -5,20 +5,11 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from jaxsep.data.dialogues import Dialogue, Turn
-from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
 from jaxsep.dialogue.speaker import Speaker
-from jaxsep.errors import require_finite
-from jaxsep.models.decoder import Sites
-from jaxsep.ordering import in_order
-from jaxsep.sampling import engine
-from jaxsep.sampling.choice import Choice
-from jaxsep.sampling.packing import Prompt, check_fits, seed_of
-from jaxsep.sampling.state import Decoding
-from jaxsep.sampling.stopping import answer_texts, stop_table
+from jaxsep.sampling.language_model import Request
+from jaxsep.sampling.params import SamplingParams
 from jaxsep.text.terms import read_terms
 
 FOLLOW_UPS = 2
@@ -53,25 +44,15 @@ class Writer:
     """Continues texts, a few samples each."""
 
     def __init__(self, speaker: Speaker):
-        self.model, self.seed, self.memory = speaker.model, speaker.seed, speaker.memory
-        self.prompter = Prompter(PromptTemplate(), speaker.prompter.tokenizer)
+        self.model, self.seed = speaker.model, speaker.params.seed
 
     def continuations(
         self, form: str, fillings: Sequence[Sequence[str]], stop: str, tokens: int, count: int
     ) -> list[list[str]]:
-        config, tokenizer = self.model.config, self.prompter.tokenizer
-        texts = [self.prompter.inert(form.format(*map(one_line, parts))) for parts in fillings]
-        prompts = [
-            Prompt(np.array(self.prompter.encode(x), np.int32), seed_of(self.seed, x))
-            for x in texts
-        ]
-        for prompt in prompts:
-            check_fits(prompt, tokens, config, "A passage")
-        decoding = Decoding(tokens, count - 1, Choice(0.7), Sites((), ()), greedy_first=True)
-        table = stop_table(config, tokenizer, [stop])
-        found = list(in_order(engine.generate(self.model, prompts, table, decoding, self.memory)))
-        require_finite("The model", "a passage", *(x.entropies for x in found))
-        return [answer_texts(tokenizer, config, x.drawn_tokens(), [stop]) for x in found]
+        params = SamplingParams(tokens, count - 1, temperature=0.7, seed=self.seed, stop=(stop,))
+        texts = (form.format(*map(one_line, parts)) for parts in fillings)
+        responses = self.model.generate(Request(text, params, name="A passage") for text in texts)
+        return [[reply.text for reply in response.replies] for response in responses]
 
     def paraphrases(self, questions: Sequence[Question]) -> list[str | None]:
         """None where no attempt is usable. No NLI model picks them: one is to be tested on them."""

@@ -10,16 +10,18 @@ from jax.typing import DTypeLike
 from jaxsep import defaults
 from jaxsep.data.dialogues import Turn, read_turn
 from jaxsep.data.limits import check_text
+from jaxsep.data.prompts import History
 from jaxsep.data.records import Record
 from jaxsep.dialogue.memory import Memory
 from jaxsep.dialogue.scoring import Moment, ScoredTurn, Scorer, check_options
-from jaxsep.dialogue.speaker import Speaker
-from jaxsep.dialogue.threads import Thread
+from jaxsep.dialogue.speaker import Speaker, Thread, filled
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import Settings
-from jaxsep.sampling.prefix import Prefix
+from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics.equivalence import rule_named
-from jaxsep.semantics.judges import LoadedJudge, load_judge
+from jaxsep.semantics.judges import LoadedJudge, load_judge, local_model_of
+
+_HISTORY = 2048  # tokens that the memory plan must have room for
 
 
 class Conversation:
@@ -30,12 +32,17 @@ class Conversation:
         nli: A model's name, or the result of `load_judge`.
         context: A passage that the questions are about.
         long_form: Answers are whole sentences, and the prompt has no demonstrations.
-        instruction: Replaces the prompt's first line.
+        free_form: The prompt is the dialogue as it is, and answers run to their end token.
+        system: A system message.
+        instruction: Replaces the line before the first question.
+        demonstrations: Pairs of a question and its answer, in place of the built-in ones.
+        stop: Strings that end an answer.
         penalty: The weight of a conflicting sample in MC-SE.
         threshold: The risk above which a turn is flagged.
         memory: "plain" is the paper's form: all of memory, and NLI contradiction alone.
         clustering: "entailment" is the papers' rule for which samples mean the same.
-        settings: Any of seed, num_samples, max_new_tokens, temperature, top_k and top_p.
+        settings: Any of seed, num_samples, max_new_tokens, max_thinking_tokens, temperature, top_k
+            and top_p.
     """
 
     def __init__(
@@ -45,7 +52,11 @@ class Conversation:
         *,
         context: str | None = None,
         long_form: bool = False,
+        free_form: bool = False,
+        system: str | None = None,
         instruction: str | None = None,
+        demonstrations: History | None = None,
+        stop: Sequence[str] | None = None,
         penalty: float = 0.1,
         threshold: float = 0.5,
         memory: str = "retrieved",
@@ -56,14 +67,16 @@ class Conversation:
     ):
         check_options(penalty, threshold, memory)
         rule = rule_named(clustering)
-        form = Settings.of_form(long_form)
-        prompt = dataclasses.replace(
-            form.prompt, instruction=instruction or form.prompt.instruction
+        form = Settings.of_form(long_form, free_form)
+        prompt = form.prompt.with_parts(
+            system=system, instruction=instruction, demonstrations=demonstrations, stop=stop
         )
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
         judge = nli if isinstance(nli, LoadedJudge) else load_judge(str(nli), dtype=dtype)
         self.scorer = Scorer(judge, penalty, threshold, memory, rule)
-        self.speaker = None if model is None else Speaker(model, sampling, dtype, mesh)
+        self.speaker = (
+            None if model is None else Speaker(_loaded(model, dtype, mesh, judge), sampling)
+        )
         self._begin(context)
 
     def new(self, context: str | None = None) -> "Conversation":
@@ -78,9 +91,8 @@ class Conversation:
             raise InputError("This conversation has no model. Give it one, or use `add`.")
         turn = read_turn(Record("The turn", {"question": question}))
         thread = dataclasses.replace(self._thread)  # so that a failure leaves no trace
-        prompt = self.speaker.prompter.prompt(thread, turn.question)
-        (turn,) = self.speaker.fill([(turn, prompt)], self._prefix)
-        return self._score(turn, thread)
+        (response,) = self.speaker.model.generate([self.speaker.request(thread, turn.question)])
+        return self._score(filled(turn, response), thread)
 
     def add(
         self,
@@ -100,7 +112,7 @@ class Conversation:
         check_text(context or "", "The conversation", "context")
         self.turns: list[ScoredTurn] = []
         self._memory = Memory()
-        self._thread, self._prefix = Thread("the conversation", context), Prefix(grows=True)
+        self._thread = Thread("the conversation", context)
 
     def _score(self, turn: Turn, thread: Thread) -> ScoredTurn:
         self._memory.add(turn.question, turn.answer or "")
@@ -113,3 +125,16 @@ class Conversation:
         thread.turns.append(turn)
         self.turns.append(scored)
         return scored
+
+
+def _loaded(
+    name: str, dtype: DTypeLike | None, mesh: tuple[int, int] | None, judge: LoadedJudge
+) -> LanguageModel:
+    """Returns the model, on as few devices as hold it: one dialogue cannot keep more busy."""
+    model, judging = LanguageModel(name, dtype, mesh=mesh), local_model_of(judge)
+    if judging and not mesh and judging.identity == model.identity:
+        return judging
+    model.judge_bytes = lambda *_: judge.device_bytes
+    model.plan(min(model.config.context, _HISTORY), one_copy=True)
+    model.load()
+    return model

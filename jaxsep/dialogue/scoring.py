@@ -17,7 +17,7 @@ from jaxsep.errors import InputError
 from jaxsep.evidence.checking import as_sentence
 from jaxsep.evidence.judging import Finding, check_labels
 from jaxsep.kernels.consistency import CONFLICT_WEIGHT, turn_scores
-from jaxsep.sampling.capacity import round_up
+from jaxsep.sampling.sizing import round_up
 from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.equivalence import ByValues, Rule
 from jaxsep.semantics.judges import LoadedJudge

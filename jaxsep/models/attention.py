@@ -1,34 +1,23 @@
-"""Causal grouped-query attention over whole prompts, which may follow a shared prefix."""
+"""Causal grouped-query attention: over a padded batch, and in tiles over a KV cache."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxsep.models.layers import product
+from jaxsep.models import attention_kernels
+from jaxsep.models.attention_kernels import HIDDEN, Kernel, Partial
 
-# Longer prompts attend a block of queries at a time, so that memory is linear in their length.
-QUERY_BLOCK = 512
-_NEAR = 24  # entries, which hold a short question and its answer
-_TIERED_ROWS = 128  # fewer gain little from two tiers
-_UNSEEN = 2**30  # a position in the future of every token
-_HIDDEN = -1e30  # the score of what a token may not see
+_QUERY_BLOCK = 512  # a longer batch attends in blocks, so that memory is linear in its length
 
 
 class KeyValue(NamedTuple):
-    keys: Float[Array, "... d"]
-    values: Float[Array, "... d"]
-
-
-class PrefixCache(NamedTuple):
-    """Heads come first, or every step would begin by transposing it all."""
-
-    keys: Float[Array, "kv P d"]
-    values: Float[Array, "kv P d"]
+    keys: Shaped[Array, "*tokens kv d"]
+    values: Shaped[Array, "*tokens kv d"]
 
 
 class Attention(Protocol):
@@ -44,169 +33,154 @@ class Attention(Protocol):
         cache: Any,
         window: int | None,
     ) -> tuple[Float[Array, "*batch kv group d"], KeyValue]:
-        """The mixed values, and what to keep of the keys and values."""
+        """Returns the mixed values, and the keys and values to keep."""
 
 
-class _Partial(NamedTuple):
-    """A softmax over some of the keys, before it is normalised."""
+class PaddedAttention(NamedTuple):
+    """Attention without a cache, for one prompt a row. Padding may be on either side."""
 
-    peak: Float[Array, "*batch 1"]
-    total: Float[Array, "*batch 1"]
-    mixed: Float[Array, "*batch d"]
+    real: Bool[Array, "B T"]
 
-    @classmethod
-    def of(cls, scores: Float[Array, "*batch K"], mix: Callable[[Array], Array]) -> "_Partial":
-        peak = scores.max(-1, keepdims=True, initial=_HIDDEN)
-        weights = jnp.exp(scores - peak)
-        return cls(peak, weights.sum(-1, keepdims=True), mix(weights))
-
-    def merge(self, other: "_Partial") -> "_Partial":
-        peak = jnp.maximum(self.peak, other.peak)
-        a, b = jnp.exp(self.peak - peak), jnp.exp(other.peak - peak)
-        return _Partial(peak, a * self.total + b * other.total, a * self.mixed + b * other.mixed)
-
-
-def attend_after_prefix(
-    queries: Float[Array, "R kv group d"],
-    positions: Int[Array, " R"],
-    prefix: PrefixCache,
-    prefix_length: Int[Array, ""],
-    pool: KeyValue,
-    entries: Int[Array, "R S"],
-    window: int | None,
-) -> Float[Array, "R kv group d"]:
-    """One token a row attends to a prefix, and then to its entries in a pool."""
-    before, after = (
-        _prefix_positions(prefix, prefix_length),
-        prefix_length + jnp.arange(entries.shape[1]),
-    )
-    on_prefix, on_own = (_is_seen(positions[:, None] - at[None], window) for at in (before, after))
-    scores = product("rhgd,hpd->hrgp", queries, prefix.keys, jnp.float32)
-    by_head = _Partial.of(
-        jnp.where(on_prefix[None, :, None], scores, _HIDDEN),
-        lambda w: product("hrgp,hpd->hrgd", w.astype(queries.dtype), prefix.values, jnp.float32),
-    )
-    first = _Partial(*(x.swapaxes(0, 1) for x in by_head))
-    whole = first.merge(_near_then_far(queries, pool, entries, on_own))
-    return (whole.mixed / whole.total).astype(queries.dtype)
-
-
-def _near_then_far(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:
-    """Most rows are short, so only the rows that have them gather their later entries."""
-    gathered = functools.partial(jax.lax.platform_dependent, cpu=_row_by_row, default=_all_rows)
-    entries = jnp.where(seen, entries, 0)  # one entry, which stays in the processor's cache
-    count, near = len(queries), max(_NEAR, entries.shape[1] // 4)
-    if count < _TIERED_ROWS or entries.shape[1] < 2 * near:
-        return gathered(queries, pool, entries, seen)
-    is_long, size = seen[:, near:].any(-1), count // 8
-    long_rows = jnp.flatnonzero(is_long, size=count + size, fill_value=count)
-
-    def add_far(batch: Int[Array, ""], so_far: _Partial) -> _Partial:
-        rows = jax.lax.dynamic_slice_in_dim(long_rows, batch * size, size)
-        far = gathered(queries[rows], pool, entries[rows, near:], seen[rows, near:])
-        merged = far.merge(jax.tree.map(lambda x: x[rows], so_far))
-        return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), so_far, merged)
-
-    first = gathered(queries, pool, entries[:, :near], seen[:, :near])
-    return jax.lax.fori_loop(0, -(-is_long.sum() // size), add_far, first)
-
-
-def _all_rows(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:
-    scores = product("rhgd,rshd->rhgs", queries, pool.keys[entries], jnp.float32)
-    return _Partial.of(
-        jnp.where(seen[:, None, None], scores, _HIDDEN),
-        lambda w: product(
-            "rhgs,rshd->rhgd", w.astype(queries.dtype), pool.values[entries], jnp.float32
-        ),
-    )
-
-
-def _row_by_row(queries: Array, pool: KeyValue, entries: Array, seen: Array) -> _Partial:
-    """A CPU is many times as fast on one row's keys, which stay in its cache, as on all rows'."""
-
-    def attend(row: tuple[Array, Array, Array]) -> _Partial:
-        query, own, visible = row
-        keys, values = (x[own][:, :, None].astype(jnp.float32) for x in pool)
-        scores = (query[None].astype(jnp.float32) * keys).sum(-1, keepdims=True)
-        scores = jnp.where(visible[:, None, None, None], scores, _HIDDEN)
-        peak = scores.max(0)
-        weights = jnp.exp(scores - peak[None])
-        return _Partial(peak, weights.sum(0), (weights * values).sum(0))
-
-    return jax.lax.map(attend, (queries, entries, seen))
-
-
-def _prefix_positions(prefix: PrefixCache, length: Int[Array, ""]) -> Int[Array, " P"]:
-    positions = jnp.arange(prefix.keys.shape[1])
-    return jnp.where(positions < length, positions, _UNSEEN)
-
-
-def _is_seen(distances: Int[Array, "..."], window: int | None) -> Bool[Array, "..."]:
-    return (distances >= 0) & (distances < (window or _UNSEEN))
-
-
-def _attend(
-    queries: Float[Array, "B Q kv group d"],
-    keys_and_values: list[Float[Array, "B kv K d"]],
-    seen: Bool[Array, "B Q K"],
-) -> Float[Array, "B Q kv group d"]:
-    """Heads come first and the mask is added: a CPU does that several times as fast."""
-
-    def one_head(rows: Array, keys: Array, values: Array, bias: Array) -> Float[Array, "group Q d"]:
-        scores = product("qd,kd->qk", jax.lax.collapse(rows, 0, 2), keys, jnp.float32)
-        scores = scores.reshape(len(rows), *bias.shape) + bias[None]
-        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
-        flat = jax.lax.collapse(weights, 0, 2).astype(values.dtype)
-        mixed = product("qk,kd->qd", flat, values, jnp.float32).reshape(rows.shape)
-        return (mixed / weights.sum(-1, keepdims=True)).astype(rows.dtype)
-
-    every_head = jax.vmap(one_head, (0, 0, 0, None))
-    arguments = (
-        queries.transpose(0, 2, 3, 1, 4),
-        *keys_and_values,
-        jnp.where(seen, jnp.float32(0), _HIDDEN),
-    )
-    return jax.vmap(every_head)(*arguments).transpose(0, 3, 1, 2, 4)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class PromptAttention:
-    """A row may hold several prompts, told apart by `segments`. Padding is a segment too."""
-
-    positions: Int[Array, "B T"]
-    segments: Int[Array, "B T"]
-    prefix_length: Int[Array, ""]
+    @property
+    def positions(self) -> Int[Array, "B T"]:
+        return jnp.maximum(self.real.cumsum(-1, dtype=jnp.int32) - 1, 0)
 
     def __call__(
         self,
         queries: Float[Array, "B T kv group d"],
         new: KeyValue,
-        cache: PrefixCache | None,
+        cache: None,
         window: int | None,
     ) -> tuple[Float[Array, "B T kv group d"], KeyValue]:
-        (rows, length), by_head = self.positions.shape, [x.swapaxes(1, 2) for x in new]
-        prefix = cache or PrefixCache(*(x[0, :, :0] for x in by_head))
-        joined = [
-            jnp.concatenate([jnp.broadcast_to(old, (rows, *old.shape)), x], axis=2)
-            for old, x in zip(prefix, by_head, strict=True)
-        ]
-        before = _prefix_positions(prefix, self.prefix_length)[None, None]
+        (rows, length), positions = self.real.shape, self.positions
+        size = min(length, _QUERY_BLOCK)
 
-        def attend(block: tuple[Array, Array, Array]) -> Float[Array, "B Q kv group d"]:
-            asking, positions, segments = block
-            is_own = segments[..., None] == self.segments[:, None]
-            own = jnp.where(is_own, self.positions[:, None], _UNSEEN)
-            seen = [_is_seen(positions[..., None] - at, window) for at in (before, own)]
-            return _attend(asking, joined, jnp.concatenate(seen, -1))
-
-        whole = queries, self.positions, self.segments
-        if length <= QUERY_BLOCK:
-            return attend(whole), new
+        def attend(block: tuple[Array, Array]) -> Float[Array, "B Q kv group d"]:
+            seen = _in_sight(block[1], positions, window) & self.real[:, None]
+            return attention_kernels.plain(block[0], *new, seen).mixed.astype(queries.dtype)
 
         def in_blocks(x: Array) -> Array:
-            padded = jnp.pad(x, [(0, 0), (0, -length % QUERY_BLOCK)] + [(0, 0)] * (x.ndim - 2))
-            return padded.reshape(rows, -1, QUERY_BLOCK, *x.shape[2:]).swapaxes(0, 1)
+            padded = jnp.pad(x, [(0, 0), (0, -length % size)] + [(0, 0)] * (x.ndim - 2))
+            return padded.reshape(rows, -1, size, *x.shape[2:]).swapaxes(0, 1)
 
-        mixed = jax.lax.map(attend, jax.tree.map(in_blocks, whole)).swapaxes(0, 1)
+        mixed = jax.lax.map(attend, (in_blocks(queries), in_blocks(positions))).swapaxes(0, 1)
         return jax.lax.collapse(mixed, 1, 3)[:, :length], new
+
+
+class TileShape(NamedTuple):
+    """One call of `kernel` computes `batch` tiles, each of so many query rows by so many keys."""
+
+    rows: int
+    keys: int
+    batch: int
+    kernel: Kernel = attention_kernels.plain
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    """Which keys each row of a step sees, and the tiles that cover those pairs.
+
+    The keys are listed span by span. A span is seen by a range of neighbouring rows, so rows that
+    share a prefix read its keys together. Its last keys may be the first of those rows' own tokens.
+    """
+
+    entries: Int[Array, " K"]  # where in the cache each key is
+    spans: Int[Array, "5 spans"]  # keys, keys that are not new, first position, first and end row
+    tiles: Int[Array, "3 tiles"]  # first row, first key, keys
+    bounds: Int[Array, " shapes+1"]  # where the tiles of each shape start and end
+    shapes: tuple[TileShape, ...] = dataclasses.field(metadata={"static": True})
+
+    def attention(
+        self, positions: Int[Array, " R"], new_entries: Int[Array, " R"]
+    ) -> "TiledAttention":
+        """Spells the spans out key by key, once for all layers."""
+        counts, size = self.spans[0], len(self.entries)
+        ends = counts.cumsum(dtype=jnp.int32)
+        spans = jnp.zeros_like(self.entries).at[ends].add(1, mode="drop").cumsum(dtype=jnp.int32)
+        index = jnp.arange(size, dtype=jnp.int32) - (ends - counts)[spans]
+        _, old, start, low, high = self.spans[:, spans]
+        keys = jnp.stack([self.entries, start + index, low + jnp.maximum(index - old, 0), high])
+        keys = jnp.pad(keys, ((0, 0), (0, max(shape.keys for shape in self.shapes))))
+        return TiledAttention(positions, new_entries, keys, self.tiles, self.bounds, self.shapes)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TiledAttention:
+    """Writes one token a row into the cache, and attends to the cache tile by tile.
+
+    A row's tiles are merged as in flash attention. Only the tiles that are listed cost anything.
+    """
+
+    positions: Int[Array, " R"]
+    new_entries: Int[Array, " R"]  # past the cache's end for an idle row
+    keys: Int[Array, "4 K"]  # each one's entry and position, and its first and end row
+    tiles: Int[Array, "3 tiles"]
+    bounds: Int[Array, " shapes+1"]
+    shapes: tuple[TileShape, ...] = dataclasses.field(metadata={"static": True})
+
+    def __call__(
+        self,
+        queries: Float[Array, "R kv group d"],
+        new: KeyValue,
+        cache: KeyValue,
+        window: int | None,
+    ) -> tuple[Float[Array, "R kv group d"], KeyValue]:
+        cache = jax.tree.map(
+            lambda old, x: old.at[self.new_entries].set(x.view(old.dtype), mode="drop"), cache, new
+        )
+        nothing = jnp.zeros(queries.shape, jnp.float32)
+        so_far = Partial(nothing, nothing[..., 0] + HIDDEN)
+        for number, shape in enumerate(self.shapes):
+            start, end = self.bounds[number], self.bounds[number + 1]
+            add = functools.partial(self._add_tiles, queries, cache, window, shape, start, end)
+            so_far = jax.lax.fori_loop(0, -((start - end) // shape.batch), add, so_far)
+        return so_far.mixed.astype(queries.dtype), cache
+
+    def _add_tiles(
+        self,
+        queries: Float[Array, "R kv group d"],
+        cache: KeyValue,
+        window: int | None,
+        shape: TileShape,
+        start: Int[Array, ""],
+        end: Int[Array, ""],
+        batch: Int[Array, ""],
+        so_far: Partial,
+    ) -> Partial:
+        numbers = start + batch * shape.batch + jnp.arange(shape.batch)
+        first_row, first_key, count = self.tiles[:, numbers]
+        rows = first_row[:, None] + jnp.arange(shape.rows)[None]
+        block = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=shape.keys)
+        entries, positions, low, high = (
+            jax.vmap(block, (None, 0))(x, first_key) for x in self.keys
+        )
+        is_key = jnp.arange(shape.keys)[None] < (count * (numbers < end))[:, None]
+        seen = (low[:, None] <= rows[..., None]) & (rows[..., None] < (high * is_key)[:, None])
+        if window:
+            seen &= _in_sight(self.positions[rows], positions, window)
+        keys, values = (x[entries].view(queries.dtype) for x in cache)
+        return _merged(so_far, rows, shape.kernel(queries[rows], keys, values, seen))
+
+
+def cache_dtype(dtype: DTypeLike) -> jnp.dtype:
+    """A cache holds its numbers' bits: to update bfloat16, a CPU would copy it all to float32."""
+    return jnp.dtype(f"uint{8 * jnp.dtype(dtype).itemsize}")
+
+
+def _in_sight(
+    queries: Int[Array, "B Q"], keys: Int[Array, "B K"], window: int | None
+) -> Bool[Array, "B Q K"]:
+    distances = queries[..., None] - keys[:, None]
+    return (distances >= 0) & (distances < window) if window else distances >= 0
+
+
+def _merged(so_far: Partial, rows: Int[Array, "B Q"], new: Partial) -> Partial:
+    """Returns the softmax over the keys of both. Several tiles may hold the same row."""
+    peaks = so_far.log_total.at[rows].max(new.log_total, mode="drop")
+    old, own = jnp.exp(so_far.log_total - peaks), jnp.exp(new.log_total - peaks[rows])
+    totals = old.at[rows].add(own, mode="drop")
+    mixed = so_far.mixed.at[rows].set(so_far.mixed[rows] * (old / totals)[rows, ..., None])
+    mixed = mixed.at[rows].add(new.mixed * (own / totals[rows])[..., None], mode="drop")
+    return Partial(mixed, peaks + jnp.log(totals))

@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsep.errors import InputError, require
-from jaxsep.models.attention import Attention, KeyValue, PromptAttention
+from jaxsep.models.attention import Attention, KeyValue, PaddedAttention
 from jaxsep.models.layers import Linear, RMSNorm, product, weight
 from jaxsep.models.rope import Rope, Rotation, rotate
 
@@ -49,8 +49,8 @@ class DecoderConfig:
 class Sites:
     """Where activations are read. Layer 0 is the embedding, under every tap."""
 
-    taps: tuple[str, ...]
-    layers: tuple[int, ...]
+    taps: tuple[str, ...] = ()
+    layers: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -59,6 +59,21 @@ class Sites:
         if unknown := [tap for tap in taps if tap not in TAPS]:
             raise InputError(f"Expected a tap among {', '.join(TAPS)}; got {unknown[0]!r}.")
         return cls(tuple(taps), config.layer_numbers(layers))
+
+    def stack(
+        self,
+        layers: Sequence[dict[str, Float[Array, "*batch D"]]],
+        final: Float[Array, "*batch D"],
+        pick: Callable[[Float[Array, "*batch D"]], Float[Array, "*picked D"]],
+    ) -> Float[Array, "*picked taps layers D"]:
+        """Returns the states of the tokens that `pick` selects, from each layer's taps.
+
+        The last layer's hidden state is `final`, which has been through the model's last norm.
+        """
+        layers = [*layers[:-1], {**layers[-1], "hidden": final}]
+        picked = [pick(layers[layer][tap]) for tap in self.taps for layer in self.layers]
+        shape = (*pick(final).shape[:-1], len(self.taps), len(self.layers), final.shape[-1])
+        return jnp.stack(picked, -2).reshape(shape) if picked else jnp.zeros(shape, final.dtype)
 
 
 class Activations(NamedTuple):
@@ -124,6 +139,10 @@ class Decoder(nnx.Module):
     def dtype(self) -> jnp.dtype:
         return self.embedding.dtype
 
+    @property
+    def unembedding(self) -> Float[Array, "V D"]:
+        return (self.embedding if self.head is None else self.head)[...]
+
     def __call__(
         self,
         tokens: Int[Array, "*batch"],
@@ -141,15 +160,11 @@ class Decoder(nnx.Module):
             outputs, key_value = block(layers[-1]["hidden"], rotation, attention, cache)
             layers.append(outputs)
             kept.append(key_value)
-        final = layers[-1]["hidden"] = self.norm(layers[-1]["hidden"])
-        picked = [pick(layers[layer][tap]) for tap in sites.taps for layer in sites.layers]
-        shape = (*pick(x).shape[:-1], len(sites.taps), len(sites.layers), self.config.width)
-        states = jnp.stack(picked, -2).reshape(shape) if picked else jnp.zeros(shape, x.dtype)
-        return Pass(final, states, kept)
+        final = self.norm(layers[-1]["hidden"])
+        return Pass(final, sites.stack(layers, final, pick), kept)
 
     def logits(self, final: Float[Array, "*batch D"]) -> Float[Array, "*batch V"]:
-        head = self.embedding if self.head is None else self.head
-        return product("...d,vd->...v", final, head[...], jnp.float32)
+        return logits_of(final, self.unembedding)
 
     def activations(
         self,
@@ -171,6 +186,12 @@ class Decoder(nnx.Module):
         require(inside, f"A position is outside the {tokens.shape[1]} columns of token_ids.")
         sites = Sites.of(self.config, [tap], layers)
         return _activations(self, tokens, real, jnp.atleast_2d(columns), sites)
+
+
+def logits_of(
+    final: Float[Array, "*batch D"], unembedding: Float[Array, "V D"]
+) -> Float[Array, "*batch V"]:
+    return product("...d,vd->...v", final, unembedding, jnp.float32)
 
 
 def as_batch(
@@ -199,12 +220,6 @@ def as_batch(
     return tokens, real
 
 
-def padded_attention(real: Bool[Array, "B T"]) -> PromptAttention:
-    """Attention for one prompt a row."""
-    segments = real.astype(jnp.int32)
-    return PromptAttention(jnp.maximum(segments.cumsum(-1) - 1, 0), segments, jnp.int32(0))
-
-
 @functools.partial(jax.jit, static_argnames="sites")
 def _activations(
     model: Decoder,
@@ -216,5 +231,5 @@ def _activations(
     def pick(x: Float[Array, "B T D"]) -> Float[Array, "B P D"]:
         return jnp.take_along_axis(x, columns[..., None], axis=1)
 
-    result = model(tokens, real.sum(-1, keepdims=True), padded_attention(real), None, sites, pick)
+    result = model(tokens, real.sum(-1, keepdims=True), PaddedAttention(real), None, sites, pick)
     return Activations(model.logits(pick(result.final)), jnp.moveaxis(result.states[:, :, 0], 2, 0))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsep.models.attention import KeyValue, PrefixCache
+from jaxsep.models.attention import KeyValue
 
 Tree = TypeVar("Tree")
 # Tuning Triton's products doubles compiling and gains nothing on cuBLAS's. Merging products would
@@ -37,6 +37,11 @@ def mesh_of(weight: jax.Array) -> Mesh:
     return Mesh(np.array([[*weight.sharding.device_set]]), ("data", "kv"))
 
 
+def is_unsplit(mesh: Mesh) -> bool:
+    """Whether each lane is a single device."""
+    return mesh.size == mesh.shape["data"]
+
+
 def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) -> Any:
     """Compiles `function(shared, *own)` to run in every lane, with no traffic between lanes.
 
@@ -56,7 +61,8 @@ def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) 
             mesh=mesh,
             in_specs=(PartitionSpec(), PartitionSpec("data")),
             out_specs=PartitionSpec("data"),
-            axis_names={"data"},
+            # A library's kernel runs only where the compiler has no axis left to split.
+            axis_names=set(mesh.axis_names) if is_unsplit(mesh) else {"data"},
             check_vma=False,
         )(shared, own)
         return jax.lax.with_sharding_constraint(results, shardings(mesh, results))
@@ -68,13 +74,12 @@ def per_lane(function: Callable[..., Any], mesh: Mesh, *, donate: bool = False) 
 
 def shardings(mesh: Mesh, results: Any) -> Any:
     """Where a program's results lie: in their lanes, with keys and values split by head."""
-    by_head = {KeyValue: ("data", None, "kv"), PrefixCache: ("data", "kv")}
 
     def place(part: Any) -> Any:
-        axes = by_head.get(type(part), ("data",))
+        axes = ("data", None, "kv") if isinstance(part, KeyValue) else ("data",)
         return jax.tree.map(lambda _: NamedSharding(mesh, PartitionSpec(*axes)), part)
 
-    return jax.tree.map(place, results, is_leaf=lambda part: type(part) in by_head)
+    return jax.tree.map(place, results, is_leaf=lambda part: isinstance(part, KeyValue))
 
 
 def to_lanes(mesh: Mesh, trees: Sequence[Tree]) -> Tree:
@@ -100,6 +105,8 @@ def _gather(x: jax.Array, mesh: Mesh) -> jax.Array:
 
 
 def _put(tree: Tree, sharding: NamedSharding) -> Tree:
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
     # Unlike device_put, this does not stop to compare the hosts' values.
     return jax.tree.map(
         lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), tree

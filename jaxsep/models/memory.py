@@ -1,7 +1,8 @@
-"""Whether a model fits, and on how many devices, worked out before any weight is fetched."""
+"""The memory planner: what fits, and on how many devices, before any weight is fetched."""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,29 @@ from jaxsep import hosts
 from jaxsep.errors import InputError
 from jaxsep.models import sharding
 from jaxsep.models.decoder import Decoder
+from jaxsep.resources import Resources
 
 _USABLE = 0.95  # of a device's memory; the rest is for programs and fragmentation
 _LARGEST_SPLIT = 256
 
 Needs = Callable[[int], dict[str, int]]  # the size of the model axis -> bytes a device, by use
+
+
+class Plan(NamedTuple):
+    mesh: tuple[int, int]
+    team: hosts.Team
+    spare: int  # bytes of each device, beyond what was needed
+    judge_allowance: int
+
+
+def available(resources: Resources) -> int:
+    """Returns the bytes to plan for on each device. All hosts must make the same plan."""
+    return int(hosts.gather((resources.device_memory or device_memory()) >> 10).min()) << 10
+
+
+def judge_allowance(memory: int) -> int:
+    """Returns the bytes for the batches of a judge that shares its devices."""
+    return memory // 16
 
 
 def device_memory() -> int:
@@ -39,14 +58,15 @@ def weight_bytes(model: nnx.Module, dtype: jnp.dtype, model_devices: int = 1) ->
     )
 
 
-def choose_mesh(
-    name: str, needs: Needs, memory: int, asked: tuple[int, int] | None
-) -> tuple[int, int]:
-    """The mesh `asked` for, or by default the most data-parallel one that fits."""
-    mesh = asked or _fitting_mesh(needs, memory) or (1, jax.device_count())
-    hosts.check_mesh(*mesh)
+def plan(
+    name: str, needs: Needs, memory: int, asked: tuple[int, int] | None, one_copy: bool = False
+) -> Plan:
+    """Takes the mesh `asked` for, or the most data-parallel one that fits, or else refuses."""
+    data, model = asked or _fitting_mesh(needs, memory) or (1, jax.device_count())
+    mesh = 1 if one_copy and not asked else data, model
+    team = hosts.Team.of(*mesh)
     check_fit(name, needs, memory, mesh)
-    return mesh
+    return Plan(mesh, team, memory - sum(needs(model).values()), judge_allowance(memory))
 
 
 def _fitting_mesh(needs: Needs, memory: int) -> tuple[int, int] | None:

@@ -50,10 +50,17 @@ class Row:
     log_probs: list[list[float]]
     entropies: list[list[float]]
     truncated: list[bool] | None = None  # by the token limit; None in rows from before format 3
+    reasoning: str | None = None  # what a reasoning model thought before its greedy answer
+    first_entropy: float | None = None  # after the prompt; None in rows from before format 4
 
     @property
     def key(self) -> Key:
         return self.task, self.rank
+
+    @property
+    def entropy_after_prompt(self) -> float:
+        """The entropy of the first token's distribution, which comes before any reasoning."""
+        return self.entropies[0][0] if self.first_entropy is None else self.first_entropy
 
     @property
     def replies(self) -> list[Reply]:

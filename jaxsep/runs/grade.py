@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterator
 
 from jaxsep import hosts
+from jaxsep.models import memory
 from jaxsep.models.layers import resolve_dtype
-from jaxsep.runs import folder, planning
-from jaxsep.runs.manifest import Resources
+from jaxsep.resources import Resources
+from jaxsep.runs import folder
 from jaxsep.runs.notes import Key
 from jaxsep.runs.saving import save_as_they_come
-from jaxsep.semantics.judges import Source, load_alone
+from jaxsep.semantics.judges import Shared, Source, load_alone
 
 _log = logging.getLogger(__name__)
 
@@ -22,9 +23,8 @@ def grade(run: folder.Run, source: Source, resources: Resources) -> folder.Run:
     if rows:
         dtype = resolve_dtype(run.manifest["settings"]["dtype"])
         _log.info("Grading with %s.", source.identity["name"])
-        judge, team = load_alone(
-            source, dtype, planning.available_memory(resources), resources.mesh
-        )
+        mesh = source.model.plan().mesh if isinstance(source, Shared) else resources.mesh
+        judge, team = load_alone(source, dtype, memory.available(resources), mesh)
         own = team.share(rows)
 
         def graded() -> Iterator[tuple[Key, bool | None]]:

@@ -18,17 +18,19 @@ from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Task, digest
 from jaxsep.errors import InputError
 from jaxsep.locks import sole_writer
-from jaxsep.models import decoder_loading
+from jaxsep.models import memory
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.decoder import Decoder
-from jaxsep.models.layers import resolve_dtype
-from jaxsep.runs import folder, planning
+from jaxsep.models.decoder import Sites
+from jaxsep.resources import Resources
+from jaxsep.runs import folder
+from jaxsep.runs.asking import Job
 from jaxsep.runs.grade import grade
-from jaxsep.runs.labeller import Job, Labelled, Labeller, by_prompt
-from jaxsep.runs.manifest import FORMAT_VERSION, Resources, Settings, differences
+from jaxsep.runs.labeller import Labelled, Labeller
+from jaxsep.runs.manifest import FORMAT_VERSION, Settings, differences
 from jaxsep.runs.notes import Key
 from jaxsep.runs.p_true import add_p_true, has_p_true
 from jaxsep.runs.saving import save_as_they_come
+from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import judges
 from jaxsep.semantics.endpoint import Endpoint
 from jaxsep.storage import Storage
@@ -53,6 +55,7 @@ def label(
     chat: bool | None = None,
     grader: str | None = None,
     clustering: str | None = None,
+    max_thinking_tokens: int | None = None,
     judge: str | Endpoint | None = None,
     p_true: bool = False,
     resources: Resources = Resources(),  # noqa: B008 (frozen)
@@ -60,7 +63,7 @@ def label(
     """Labels the first `limit` questions of each shuffled task, except those already in `out`.
 
     `nli` decides entailment, and may be a language model. `judge` then grades the answers.
-    Where `grader` or `clustering` is not given, a stored run goes on with its own.
+    Without `grader`, `clustering` or `max_thinking_tokens`, a stored run goes on with its own.
     """
     storage = Storage(out)
     storage.check_writable()
@@ -68,32 +71,38 @@ def label(
         raise InputError(f"{storage.path} exists and is not a run. Choose a new or empty folder.")
     before = stored or {}
     usual = before.get("settings", vars(settings))
-    settings = dataclasses.replace(
-        settings, grader=grader or usual["grader"], clustering=clustering or usual["clustering"]
-    )
+    kept = {"grader": grader, "clustering": clustering, "max_thinking_tokens": max_thinking_tokens}
+    kept = {name: usual[name] if value is None else value for name, value in kept.items()}
+    settings = dataclasses.replace(settings, **kept)  # type: ignore[arg-type]
     _check_tasks(tasks, settings, judge is not None, p_true)
-    speaker = _checkpoint(model, before.get("model"))
-    config = decoder_loading.read_config(speaker)
-    reader = judges.source_of(_judge(nli, before.get("nli")))
+    speaker = LanguageModel(
+        _checkpoint(model, before.get("model")),
+        settings.dtype or usual["dtype"],
+        mesh=resources.mesh,
+        device_memory=resources.device_memory,
+    )
+    settings = settings.for_model(speaker.config)
+    speaker.sites = Sites.of(speaker.config, settings.taps, settings.layers)
+    reader = judges.source_of(_judge(nli, before.get("nli")), speaker)
     graded_by = folder.Run(storage, before).judge
-    llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by))
-    dtype = resolve_dtype(settings.dtype or (stored["settings"]["dtype"] if stored else None))
+    llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by), speaker)
     if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
-        chat = settings.long_form and bool(speaker.tokenizer.chat_template)
+        thinks = settings.max_thinking_tokens and speaker.thinking_marks
+        chat = bool((settings.long_form or thinks) and speaker.tokenizer.chat_template)
     prompt = settings.prompt.as_chat(speaker.tokenizer) if chat else settings.prompt
     if stored and not PromptTemplate.from_json(stored["settings"]["prompt"]).drops_end_token:
         prompt = dataclasses.replace(prompt, drops_end_token=False)  # no flag could repeat it
-    settings = dataclasses.replace(settings, dtype=dtype.name, prompt=prompt).for_model(config)
-    run = folder.Run(storage, _manifest(speaker, reader, tasks, settings))
+    settings = dataclasses.replace(settings, dtype=speaker.dtype.name, prompt=prompt)
+    run = folder.Run(storage, _manifest(speaker.checkpoint, reader, tasks, settings))
     if stored and (changed := differences(stored, run.manifest)):
         raise InputError(
             f"{storage.path} was labelled with another {'; '.join(changed)}. "
             "Repeat its settings, or choose a new folder."
         )
 
-    labeller = Labeller(config, speaker.tokenizer, settings)
+    labeller = Labeller(speaker, settings)
     files = storage.list("rows")
-    done = _labelled(run, speaker)
+    done = _labelled(run, speaker.checkpoint)
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
@@ -107,7 +116,9 @@ def label(
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
     if limit is not None and any(rank >= limit for _, rank in done):
         _log.warning("The run holds questions beyond the limit of %d. They stay part of it.", limit)
-    plan = _plan(speaker, reader, labeller, jobs, resources) if jobs else None
+    if jobs:
+        speaker.judge_bytes = reader.bytes
+        labeller.asker.make_room(jobs)
     if not settings.prompt.with_context and (unused := sum(bool(x.question.context) for x in jobs)):
         _log.warning("%d questions have a context, which is not used without --context.", unused)
     with sole_writer(storage, "label"):
@@ -117,17 +128,20 @@ def label(
             raise InputError(
                 f"Another `jaxsep label` has just written to {storage.path}. Try again."
             )
-        if plan:
-            _fill(run, speaker, reader, labeller, jobs, plan, resources.save_every)
+        if jobs:
+            _fill(run, reader, labeller, jobs, speaker.plan(), resources.save_every)
+        speaker.judge_bytes = lambda *_: 0
         run = folder.open_run(out)
         if jobs and run.unclustered:
             _log.warning(_UNCLUSTERED, run.unclustered)
         if llm:
+            if isinstance(judge, str) and not isinstance(llm, judges.Shared):
+                speaker.unload()
             gc.collect()  # frees the models that are done with
             run = grade(run, llm, resources)
         if p_true or (has_p_true(run) and (jobs or llm)):  # once asked for, it is kept whole
             gc.collect()
-            add_p_true(run, speaker, resources)
+            add_p_true(run, speaker, resources.save_every)
     return run
 
 
@@ -157,34 +171,19 @@ def _check_tasks(tasks: Sequence[Task], settings: Settings, is_judged: bool, p_t
             )
 
 
-def _plan(
-    speaker: Checkpoint,
-    reader: judges.Source,
-    labeller: Labeller,
-    jobs: list[Job],
-    resources: Resources,
-) -> planning.Plan:
-    dtype, shapes = resolve_dtype(labeller.settings.dtype), Decoder(labeller.config)
-    batches = [[job.prompt for job in alike] for alike in by_prompt(jobs)]
-    return planning.plan(
-        speaker.name, shapes, dtype, batches, labeller.decoding, resources, reader.bytes
-    )
-
-
 def _fill(
     run: folder.Run,
-    speaker: Checkpoint,
     reader: judges.Source,
     labeller: Labeller,
     jobs: list[Job],
-    plan: planning.Plan,
+    plan: memory.Plan,
     save_every: float,
 ) -> None:
-    dtype = resolve_dtype(labeller.settings.dtype)
-    names = speaker.name, reader.identity["name"]
+    speaker, dtype = labeller.model, labeller.model.dtype
+    names = speaker.checkpoint.name, reader.identity["name"]
     _log.info("Loading %s and %s in %s, mesh %dx%d.", *names, dtype, *plan.mesh)
-    judge = reader.load(dtype, plan.team, plan.judge_memory)
-    decoder = decoder_loading.load_decoder(speaker, dtype, plan.team.devices)
+    judge = reader.load(dtype, plan.team, plan.judge_allowance)
+    speaker.load()  # a model that cannot load must leave no run behind
     if hosts.is_first():
         stored = folder.read_manifest(run.storage)
         if stored is None or stored["format_version"] < FORMAT_VERSION:  # new rows have new fields
@@ -199,10 +198,10 @@ def _fill(
         if failures := [(entry.key, None) for entry in batch if not entry.row]:
             run.clustering_failures.write(failures)
 
-    own, sites = plan.team.share(jobs), labeller.decoding.sites
-    row_bytes = 2 * len(sites.taps) * len(sites.layers) * labeller.config.width * dtype.itemsize
+    own, sites = plan.team.share(jobs), speaker.sites
+    row_bytes = 2 * len(sites.taps) * len(sites.layers) * speaker.config.width * dtype.itemsize
     save_as_they_come(
-        labeller.label(decoder, judge, own, plan.decoding_memory),
+        labeller.label(judge, own),
         write,
         title="Labelling",
         total=len(own),

@@ -4,13 +4,16 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from jaxsep.data.demonstrations import set_aside
-from jaxsep.data.prompts import LONG_FORM, PromptTemplate
+from jaxsep.data.prompts import FREE_FORM, LONG_FORM, PromptTemplate
 from jaxsep.data.questions import Question, Task, one_line
+from jaxsep.defaults import THINKING_TOKENS
+from jaxsep.errors import InputError
+from jaxsep.sampling.params import SamplingParams
 
 if TYPE_CHECKING:
     from jaxsep.models.decoder import DecoderConfig
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PAPERS_RULES = {"grader": "f1", "clustering": "entailment"}
 
 
@@ -31,10 +34,21 @@ class Settings:
     fast: bool = False  # answers with no word in common are taken to differ, unread
     grader: str = "values"  # or "f1"
     clustering: str = "values"  # or "entailment"
+    max_thinking_tokens: int = THINKING_TOKENS
 
     @classmethod
-    def of_form(cls, long_form: bool) -> "Settings":
+    def of_form(cls, long_form: bool, free_form: bool = False) -> "Settings":
+        if long_form and free_form:
+            raise InputError("Long form asks for one sentence, and free form for any. Choose one.")
+        if free_form:
+            return cls(max_new_tokens=1024, prompt=FREE_FORM, long_form=True)
         return cls(max_new_tokens=100, prompt=LONG_FORM, long_form=True) if long_form else cls()
+
+    @property
+    def sampling(self) -> SamplingParams:
+        """The greedy answer and the samples. The prompt has the stop strings."""
+        shared = vars(self).keys() & vars(SamplingParams()).keys()
+        return SamplingParams(**{name: getattr(self, name) for name in shared})
 
     @property
     def is_graded(self) -> bool:
@@ -43,7 +57,9 @@ class Settings:
 
     def questions(self, task: Task) -> list[Question]:
         """Those to label, in order. A question's place here is its rank."""
-        shown = dict(set_aside(task, self.seed)) if self.own_demonstrations else {}
+        own = set_aside(task, self.seed) if self.own_demonstrations else self.prompt.demonstrations
+        is_built_in = own == PromptTemplate().demonstrations
+        shown = set() if is_built_in else {one_line(question) for question, _ in own}
         return [q for q in task.shuffled(self.seed) if one_line(q.question) not in shown]
 
     def for_model(self, config: "DecoderConfig") -> "Settings":
@@ -52,21 +68,15 @@ class Settings:
         return dataclasses.replace(self, taps=tuple(dict.fromkeys(self.taps)), layers=layers)
 
 
-@dataclasses.dataclass(frozen=True)
-class Resources:
-    """How a run is carried out. Unlike its settings, these may change between starts."""
-
-    mesh: tuple[int, int] | None = None  # data, model; None: as data-parallel as fits
-    device_memory: int | None = None  # bytes; None: what the devices report
-    save_every: float = 30  # seconds
-
-
 def upgrade(settings: dict[str, Any], version: int) -> None:
     """Adds what a run's or a detector's settings left unsaid in that format."""
     if version == 1:
         settings["fast"], settings["prompt"]["drops_end_token"] = False, False
     if version <= 2:
         settings.update(PAPERS_RULES)
+    if version <= 3:
+        settings["max_thinking_tokens"] = 0
+        settings["prompt"].update(system="", stop=None, free_form=False)
 
 
 def check_fields(manifest: dict[str, Any]) -> None:

@@ -1,34 +1,24 @@
 """The p(True) baseline (Kadavath et al. 2022): the model says whether its own answer is true."""
 
-import collections
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxsep.data.prompts import Prompter, PromptTemplate
+from jaxsep.data.prompts import Prompt, Prompter, PromptTemplate
 from jaxsep.data.questions import one_line
-from jaxsep.errors import require_finite
-from jaxsep.models import decoder_loading
-from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.decoder import Decoder, DecoderConfig, Sites
-from jaxsep.models.layers import resolve_dtype
 from jaxsep.probes.folds import wording_key
-from jaxsep.runs import planning
 from jaxsep.runs.folder import Row, Run
-from jaxsep.runs.manifest import Resources
-from jaxsep.runs.notes import Key, Notes
+from jaxsep.runs.notes import Notes
 from jaxsep.runs.saving import save_as_they_come
-from jaxsep.sampling import scoring
-from jaxsep.sampling.choice import Choice
-from jaxsep.sampling.packing import NO_SEED, Prompt, check_fits, shared_length
-from jaxsep.sampling.state import Decoding
+from jaxsep.sampling.language_model import LanguageModel, Request
+from jaxsep.sampling.params import SamplingParams
 
 _EXAMPLES = 10
-_READING = Decoding(1, 1, Choice(temperature=0), Sites((), ()))
+_READING = SamplingParams(max_new_tokens=1)
 _log = logging.getLogger(__name__)
 
 
@@ -45,53 +35,38 @@ def stored_p_true(run: Run) -> Float[np.ndarray, " rows"] | None:
     return np.array([-np.expm1(found[row.key]) for row in run.rows]) if is_whole else None
 
 
-def add_p_true(run: Run, model: Checkpoint, resources: Resources) -> None:
+def add_p_true(run: Run, model: LanguageModel, save_every: float) -> None:
     example_sets = _example_sets(run.rows)
-    notes, config = _notes(run, example_sets), decoder_loading.read_config(model)
+    notes = _notes(run, example_sets)
     plain = PromptTemplate(drops_end_token=run.prompt(run.tasks[0]).drops_end_token)
     done, prompter = notes.read(), Prompter(plain, model.tokenizer)
-    by_prefix = collections.defaultdict(list)
-    for row in run.rows:
-        if row.key not in done:
-            examples, prompt = prompt_for(row, example_sets[row.task], prompter, config)
-            by_prefix[tuple(example.key for example in examples)].append((row.key, prompt))
-    if not by_prefix:
+    if not (rows := [row for row in run.rows if row.key not in done]):
         return
-    dtype = resolve_dtype(run.manifest["settings"]["dtype"])
-    batches = [[prompt for _, prompt in jobs] for jobs in by_prefix.values()]
-    plan = planning.plan(model.name, Decoder(config), dtype, batches, _READING, resources)
-    _log.info("p(True), after %d examples or more.", min(map(len, by_prefix)))
-    decoder = decoder_loading.load_decoder(model, dtype, plan.team.devices)
-    own = [plan.team.share(jobs) for jobs in by_prefix.values()]
-
-    def scored() -> Iterator[tuple[Key, float]]:
-        for jobs in own:
-            prompts = [prompt for _, prompt in jobs]
-            for index, found in scoring.score(decoder, prompts, _READING, plan.decoding_memory):
-                require_finite("The model", f"p(True) in {jobs[index][0][0]}", found.log_probs)
-                yield jobs[index][0], float(found.log_probs.sum())
-
-    total, seconds = sum(map(len, own)), resources.save_every
+    prompts = [prompt_for(x, example_sets[x.task], prompter, model.config.context) for x in rows]
+    longest = max(len(x.tokens) + len(x.written or ()) for _, x in prompts)
+    team = model.plan(min(longest, model.config.context)).team
+    _log.info("p(True), after %d examples or more.", min(len(shown) for shown, _ in prompts))
+    requests = [
+        (row.key, Request(prompt, _READING, name=f"For p(True), question {row.id} of {row.task}"))
+        for row, (_, prompt) in team.share(list(zip(rows, prompts, strict=True)))
+    ]
+    scored = ((key, sum(x.answers[0].log_probs)) for key, x in model.as_completed(requests))
     save_as_they_come(
-        scored(), notes.write, title="p(True)", total=total, team=plan.team, seconds=seconds
+        scored, notes.write, title="p(True)", total=len(requests), team=team, seconds=save_every
     )
 
 
 def prompt_for(
-    row: Row, example_sets: Sequence[list[Row]], prompter: Prompter, config: DecoderConfig
+    row: Row, example_sets: Sequence[list[Row]], prompter: Prompter, context: int
 ) -> tuple[list[Row], Prompt]:
     """After the first set that is unrelated to the row, or as much of it as the context holds."""
     unrelated = [[x for x in examples if not _related(x, row)] for examples in example_sets]
     examples = max(unrelated, key=len)
     for count in range(len(examples), -1, -1):
         shown = [f"{_case(x)} {'A' if x.correct else 'B'}" for x in examples[:count]]
-        text = prompter.inert("\n".join([*shown, _case(row)]))
-        tokens = np.array(prompter.encode(f"{text} A"), np.int32)
-        if len(tokens) <= config.context:
+        prompt = prompter.continued(prompter.inert("\n".join([*shown, _case(row)])), " A")
+        if len(prompt.tokens) + len(prompt.written or ()) <= context:
             break
-    given = len(tokens) - shared_length(tokens, np.array(prompter.encode(text)))
-    prompt = Prompt(tokens, NO_SEED, given)
-    check_fits(prompt, 0, config, f"For p(True), question {row.id} of {row.task}")
     return examples[:count], prompt
 
 

@@ -1,1 +1,1 @@
-"""One decoding step, and the two ways to drive it: `sample` and the batch engine."""
+"""Generation: the language model, its engine, and the pure `sample`."""

@@ -1,164 +1,171 @@
-"""The batch engine: any number of prompts through a fixed set of slots, refilled as they finish."""
+"""The engine: requests come and go at any time, and each step advances all that are running."""
 
-import collections
-import math
-from collections.abc import Iterator, Sequence
+import operator
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from jaxsep.models import lanes
-from jaxsep.models.decoder import Decoder, DecoderConfig
-from jaxsep.sampling.capacity import SHORTEST_PACK, Capacity, Workload
-from jaxsep.sampling.packing import Packer, Prompt, shared_length
-from jaxsep.sampling.prefix import Prefix
-from jaxsep.sampling.programs import Programs, Status
-from jaxsep.sampling.state import Decoding, Samples
-from jaxsep.sampling.stopping import StopTable
+from jaxsep.errors import InputError
+from jaxsep.models import attention_kernels, lanes
+from jaxsep.models.attention import KeyValue, TileShape
+from jaxsep.models.decoder import Decoder, Sites
+from jaxsep.sampling import batching
+from jaxsep.sampling.generation import Generation, TokenRequest
+from jaxsep.sampling.scheduler import Scheduler
+from jaxsep.sampling.sizing import EngineSize, tile_shapes
+from jaxsep.sampling.step import Readout, Results, Step
 
-# Slots are as long as their longest prompt, so prompts of very different lengths run apart.
-_LENGTH_CLASSES = (128, 512, 2048, 8192, 32768)
-_COLLECTED = 16  # finished questions a transfer: their states are large
+Item = TypeVar("Item")
+_KERNEL_ROWS = 128  # a library's attention kernel takes tiles of a multiple of this height
 
 
-def generate(
-    model: Decoder,
-    prompts: Sequence[Prompt],
-    stop: StopTable,
-    decoding: Decoding,
-    memory: float = math.inf,
-    prefix: Prefix | None = None,
-) -> Iterator[tuple[int, Samples]]:
-    """Yields each prompt's index and answers, in the order that they finish.
+class Engine:
+    """Continuous batching on the mesh that a model is on. Each copy of the model is a lane, with a
+    scheduler and a KV cache of its own.
 
-    It runs on the mesh that the model is on, in at most `memory` more bytes of each device.
+    Args:
+        sites: The states that a request may keep, and that `readout` is given.
+        readout: A pure function of one token's states, which runs for every token of an answer.
     """
-    prefix = prefix or Prefix()
-    for packer in packers(model, prompts, decoding, memory, prefix):
-        yield from Scheduler(model, stop, decoding, packer, prefix).run()
-
-
-def packers(
-    model: Decoder, prompts: Sequence[Prompt], decoding: Decoding, memory: float, prefix: Prefix
-) -> Iterator[Packer]:
-    mesh = lanes.mesh_of(model.embedding[...])
-    shape = mesh.shape["data"], mesh.size // mesh.shape["data"]
-    itemsize = model.dtype.itemsize
-    for members, work in workloads(model.config, prompts, decoding, itemsize, shape, prefix):
-        room = min(prefix.room(work.prefix), model.config.context)
-        capacity = Capacity.plan(work._replace(prefix=room), memory)
-        yield Packer(prompts, members, work.prefix, decoding.max_new_tokens, capacity)
-
-
-def workloads(
-    config: DecoderConfig,
-    prompts: Sequence[Prompt],
-    decoding: Decoding,
-    itemsize: int,
-    mesh_shape: tuple[int, int],
-    prefix: Prefix | None = None,
-) -> Iterator[tuple[list[int], Workload]]:
-    """The indices of the prompts that run together, and what that asks of a lane."""
-    shared, (data, model_devices) = _shared_length(prompts), mesh_shape
-    if prefix and len(prompts) == 1:  # its last token takes a pack, so what is new may come along
-        tokens = prompts[0].tokens
-        shared = min(shared, max(prefix.known(tokens), len(tokens) - SHORTEST_PACK))
-    classes = collections.defaultdict(list)
-    for index, prompt in enumerate(prompts):
-        is_long = prompt.final_length(decoding.max_new_tokens) > config.rope.long_after
-        own = len(prompt.tokens) - shared
-        classes[is_long, np.searchsorted(_LENGTH_CLASSES, own)].append(index)
-    for members in classes.values():
-        longest = max(len(prompts[index].tokens) for index in members) - shared
-        each = math.ceil(len(members) / data)
-        yield (
-            members,
-            Workload(
-                config,
-                decoding,
-                each,
-                shared,
-                longest,
-                itemsize,
-                model_devices,
-                jax.default_backend(),
-            ),
-        )
-
-
-def _shared_length(prompts: Sequence[Prompt]) -> int:
-    """How many tokens all prompts start with. Each keeps at least its last token for itself."""
-    own = (prompt.tokens[: len(prompt.tokens) - prompt.given - 1] for prompt in prompts)
-    return min((shared_length(tokens, prompts[0].tokens) for tokens in own), default=0)
-
-
-class Scheduler:
-    """Decides from device results alone, never from a clock, so hosts sharing a model agree."""
 
     def __init__(
-        self, model: Decoder, stop: StopTable, decoding: Decoding, packer: Packer, prefix: Prefix
+        self,
+        model: Decoder,
+        size: EngineSize,
+        sites: Sites = Sites(),  # noqa: B008 (frozen)
+        readout: Readout | None = None,
     ):
-        self.mesh = lanes.mesh_of(model.embedding[...])
-        self.stop = lanes.to_all(self.mesh, stop)
-        self.model, self.both = lanes.Flat.of(model), lanes.Flat.of((model, self.stop))
-        self.packer, self.capacity = packer, packer.capacity
-        self.programs = Programs(self.mesh, decoding, self.capacity)
-        count = self.mesh.shape["data"]
-        self.occupants = np.full((count, self.capacity.slots), -1)  # a prompt's index, or -1
+        self.model, self.size, self._reads_out = model, size, readout is not None
+        self._mesh = lanes.mesh_of(model.embedding[...])
+        self._step, self._lock = Step(model, self._mesh, sites, readout), threading.RLock()
+        self._schedulers: list[Scheduler] = []
+        self._reset()
 
-        cache = prefix.cover(model, self.programs, packer)
-        blank = lanes.to_lanes(self.mesh, [packer.take([])] * count)
-        self.state = self.programs.start(self.both, blank, cache)
+    @property
+    def is_idle(self) -> bool:
+        return not self._under_way and all(x.is_idle for x in self._schedulers)
 
-    def run(self) -> Iterator[tuple[int, Samples]]:
-        waiting = np.zeros(len(self.occupants), int)
-        finished: list[tuple[np.ndarray, Samples]] = []
-        while self.packer.pending or (self.occupants >= 0).any():
-            status = self._admit() if self._should_admit(waiting) else self._advance(waiting.max())
-            yield from self._fetch(finished)  # the caller works on these while the device runs
-            busy, waiting = lanes.from_lanes(self.mesh, status)
-            finished = list(self._collect((self.occupants >= 0) & ~busy))
-        yield from self._fetch(finished)
+    @property
+    def wants_more(self) -> bool:
+        """Whether a lane has too few requests waiting to fill a step."""
+        return any(x.waiting_tokens < self.size.width for x in self._schedulers)
 
-    def _should_admit(self, waiting: np.ndarray) -> bool:
-        """When steps are about to run short of work, and the packs would be reasonably full."""
-        worth_a_pack = min(len(self.packer.pending), self.capacity.pack_prompts * 2 / 3)
-        has_room = (self.occupants < 0).sum(-1).mean() >= worth_a_pack > 0
-        return has_room and waiting.mean() < self.capacity.width * self.capacity.steps
+    @property
+    def cache_entries(self) -> int:
+        """How many tokens each lane's KV cache has room for now."""
+        return self._cache[0].keys.shape[1] if self._cache else 0
 
-    def _admit(self) -> Status:
-        fair_share = math.ceil(len(self.packer.pending) / len(self.occupants))
-        admissions = []
-        for occupants in self.occupants:
-            admission = self.packer.take(np.flatnonzero(occupants < 0)[:fair_share].tolist())
-            used = admission.slots < self.capacity.slots
-            occupants[admission.slots[used]] = admission.tickets[used]
-            admissions.append(admission)
-        admission = lanes.to_lanes(self.mesh, admissions)
-        reading = self.programs.read(self.model, admission.pack, self.state.prefix)
-        self.state, status = self.programs.admit(self.stop, self.state, admission, reading)
-        return status
+    def submit(self, request: TokenRequest) -> Generation:
+        """Queues a request in the lane that can start on it soonest, given what each has cached."""
+        if request.longest > self.size.cache:
+            raise InputError(
+                f"A request of {request.longest} tokens does not fit a cache of {self.size.cache}."
+            )
+        generation = Generation.of(request, self._reads_out)
+        with self._lock:
+            costs = {x: x.cost(generation) for x in self._schedulers}
+            lane = min(costs, key=lambda x: costs[x] + x.waiting_tokens + x.tree.unfed)
+            lane.add(generation, costs[lane])
+        return generation
 
-    def _advance(self, waiting: int) -> Status:
-        width = next((w for w in self.programs.advance if w >= waiting), self.capacity.width)
-        self.state, status = self.programs.advance[width](self.both, self.state)
-        return status
+    def cancel(self, generation: Generation) -> None:
+        """Stops a request, and frees its part of the cache."""
+        with self._lock:
+            generation.is_cancelled = not generation.is_done
+            for scheduler in self._schedulers:
+                scheduler.remove(generation)
 
-    def _collect(self, finished: np.ndarray) -> Iterator[tuple[np.ndarray, Samples]]:
-        """Frees the finished slots. Gives batches on the device, with their prompts' indices."""
-        indices = np.where(finished, self.occupants, -1)
-        self.occupants[finished] = -1
-        order = np.argsort(~finished, kind="stable").astype(np.int32)
-        size = min(_COLLECTED, self.capacity.slots)
-        for start in range(0, finished.sum(-1).max(), size):
-            slots = order[:, start : start + size]
-            sent = lanes.to_lanes(self.mesh, [np.resize(own, size) for own in slots])
-            batch = self.programs.collect(None, self.state.questions, sent)
-            yield np.take_along_axis(indices, slots, -1), batch
+    def step(self) -> list[Generation]:
+        """Finishes the step under way, and returns the generations that it advanced.
 
-    def _fetch(self, finished: list[tuple[np.ndarray, Samples]]) -> Iterator[tuple[int, Samples]]:
-        for indices, batch in finished:
-            leaves, structure = jax.tree.flatten(lanes.from_lanes(self.mesh, batch))
-            for lane, place in np.argwhere(indices >= 0):
-                own = jax.tree.unflatten(structure, [leaf[lane, place].copy() for leaf in leaves])
-                yield int(indices[lane, place]), own
+        The next step has started by then, so the devices work while the caller does.
+        """
+        with self._lock:
+            try:
+                advanced = self._finish_step()
+                self._start_step()
+            except BaseException:  # after an interrupt the cache may be half written
+                self._reset()
+                raise
+        return advanced
+
+    def run(
+        self, requests: Iterable[tuple[Item, TokenRequest] | None]
+    ) -> Iterator[tuple[Item, Generation]]:
+        """Yields each item with its finished generation, in the order that they finish.
+
+        It takes requests only as fast as it can start them. None stands for a request that
+        waits on an earlier one's result. Several runs may share an engine.
+        """
+        unread = iter(requests)
+        running: dict[Generation, Item] = {}
+        try:
+            while True:
+                while (self.wants_more or not running) and (entry := next(unread, None)):
+                    running[self.submit(entry[1])] = entry[0]
+                if not running:
+                    return
+                self.step()
+                for generation in [x for x in running if x.is_done or x.is_cancelled]:
+                    if generation.is_cancelled:
+                        raise RuntimeError("Generation was cut short by an earlier failure.")
+                    yield running.pop(generation), generation
+        finally:
+            for generation in running:
+                self.cancel(generation)
+
+    def _reset(self) -> None:
+        for scheduler in self._schedulers:
+            for generation in scheduler.generations:
+                generation.is_cancelled = not generation.is_done
+        long_after = self.model.config.rope.long_after
+        self._schedulers = [Scheduler(self.size, long_after) for _ in self._mesh.devices]
+        self._cache: list[KeyValue] = []
+        self._under_way: tuple[list[batching.LaneStep], Results] | None = None
+
+    def _finish_step(self) -> list[Generation]:
+        if not self._under_way:
+            return []
+        (steps, results), self._under_way, advanced = self._under_way, None, []
+        results = lanes.from_lanes(self._mesh, results)
+        for lane, (step, scheduler) in enumerate(zip(steps, self._schedulers, strict=True)):
+            advanced += step.absorb(jax.tree.map(operator.itemgetter(lane), results))
+            scheduler.advance()
+        return advanced
+
+    def _start_step(self) -> None:
+        steps = [batching.LaneStep(scheduler.schedule()) for scheduler in self._schedulers]
+        if not any(step.rows.tokens for step in steps):
+            return
+        if (entries := max(x.tree.size for x in self._schedulers)) > self.cache_entries:
+            self._grow(entries)
+        shapes = tuple(map(self._with_kernel, tile_shapes(self._platform, batching.rows_of(steps))))
+        batches = batching.batches_of(steps, shapes, self.model.config.window, entries)
+        self._cache, results = self._step(self._cache, lanes.to_lanes(self._mesh, batches))
+        self._under_way = steps, results
+
+    def _grow(self, entries: int) -> None:
+        """A layer at a time, so that only one is ever held twice."""
+        resized = self._step.programs.resized(entries)
+        self._cache = self._cache or [None] * self.model.config.num_layers  # type: ignore[list-item]
+        for layer in range(len(self._cache)):
+            self._cache[layer] = jax.block_until_ready(resized(None, self._cache[layer]))
+
+    @property
+    def _platform(self) -> str:
+        return self._mesh.devices.flat[0].platform
+
+    def _with_kernel(self, shape: TileShape) -> TileShape:
+        """Prefill goes to the platform's own kernel, once that has passed its check."""
+        config, kernel = self.model.config, attention_kernels.BY_PLATFORM.get(self._platform)
+        suits = self.model.dtype == jnp.bfloat16 and shape.rows % _KERNEL_ROWS == 0
+        if not (kernel and suits and lanes.is_unsplit(self._mesh)):
+            return shape
+        heads = config.num_kv_heads, config.num_heads // config.num_kv_heads, config.head_dim
+        queries = shape.batch, shape.rows, *heads
+        return shape._replace(
+            kernel=attention_kernels.checked(kernel, self._mesh, queries, shape.keys)
+        )

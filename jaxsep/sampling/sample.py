@@ -1,22 +1,45 @@
 """`jaxsep.sample`: a whole generation as one pure function."""
 
 import dataclasses
-import functools
-import itertools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxsep.errors import InputError
-from jaxsep.models.decoder import Decoder, Sites, as_batch, padded_attention
-from jaxsep.sampling import capacity, prefill
-from jaxsep.sampling.cache import empty_cache, empty_prefix
-from jaxsep.sampling.choice import Choice
-from jaxsep.sampling.state import Decoding, Samples, State
-from jaxsep.sampling.step import Queue, step
+from jaxsep.models.decoder import Decoder, Sites, as_batch
+from jaxsep.sampling import sample_loop
+from jaxsep.sampling.params import SamplingParams
 from jaxsep.sampling.stopping import StopTable, end_token_table
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Samples:
+    """Answers, with the states of the token before generating and of each answer's last token.
+
+    The first `drawn` tokens include the stop; after them all is 0. The first `lengths` hold the
+    answer's text. Log-probabilities are the model's own, and are 0 where they do not count: they
+    cover the answer's tokens or, for an empty answer, what ended it.
+    """
+
+    tokens: Int[Array, "*B N T"]
+    lengths: Int[Array, "*B N"]
+    drawn: Int[Array, "*B N"]
+    log_probs: Float[Array, "*B N T"]
+    entropies: Float[Array, "*B N T"]  # of the distribution that each token came from
+    tbg: Float[Array, "*B layers D"]
+    slt: Float[Array, "*B N layers D"]
+
+    @property
+    def scored(self) -> Int[Array, "*B N"]:
+        """How many log-probabilities count. Never 0."""
+        return self.lengths + (self.lengths == 0) * self.drawn
+
+    @property
+    def log_likelihoods(self) -> Float[Array, "*B N"]:
+        return self.log_probs.sum(-1)
 
 
 def sample(
@@ -46,9 +69,7 @@ def sample(
     """
     tokens, real = as_batch(model.config, prompt_ids, mask, max_new_tokens)
     sites = Sites.of(model.config, [tap], layers)
-    choice = Choice(temperature, top_k, top_p)
-    tracked = num_samples if sites.layers else 0
-    decoding = Decoding(max_new_tokens, num_samples, choice, sites, tracked=tracked)
+    params = SamplingParams(max_new_tokens, num_samples, False, temperature, top_k, top_p)
     if not hasattr(key, "dtype"):
         raise InputError(f"Expected a key, such as jax.random.key(0); got {key!r}.")
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
@@ -58,51 +79,25 @@ def sample(
             f"Expected one key, or one for each of {len(tokens)} prompts; got {key.shape}."
         )
     keys = key if key.shape else jax.random.split(key, len(tokens))
-    return _sample(model, keys, tokens, real, stop or end_token_table(model.config), decoding)
+    stop = stop or end_token_table(model.config)
+    return _samples(*sample_loop.run(model, keys, tokens, real, stop, params, sites))
 
 
-@functools.partial(jax.jit, static_argnames="decoding")
-def _sample(
-    model: Decoder,
-    keys: PRNGKeyArray,
-    tokens: Int[Array, "B T"],
-    real: Bool[Array, "B T"],
-    stop: StopTable,
-    decoding: Decoding,
-) -> Samples:
-    count, length = tokens.shape
-    lengths = real.sum(-1)
-    pack = prefill.Pack(
-        tokens=tokens,
-        final_lengths=lengths[:, None] + decoding.max_new_tokens,
-        attention=padded_attention(real),
-        cells=jnp.argsort(~real, axis=-1) + length * jnp.arange(count)[:, None],
-        lengths=lengths,
+@jax.jit
+def _samples(state: sample_loop.State, tbg: Float[Array, "B taps layers D"]) -> Samples:
+    shape = len(tbg), len(state.tokens) // len(tbg)
+    own = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), state)
+    empty = own.lengths == 0
+    counts = (
+        jnp.arange(own.tokens.shape[-1])[None, None] < (own.lengths + empty * own.drawn)[..., None]
     )
-    no_prefix = empty_prefix(model, 0)
-    reading = prefill.read(model, pack, no_prefix, decoding)
-    questions = prefill.begin(pack, reading, keys, jnp.arange(count), pack.cells, stop, decoding)
-    width = min(count * decoding.num_answers, capacity.full_width(jax.default_backend()))
-    # These answers all start together, so all of them may be near the token limit together.
-    room = empty_cache(model, width * (decoding.max_new_tokens + 1))
-    pool = jax.tree.map(lambda *parts: jnp.concatenate(parts), reading.kept, room)
-    widths = capacity.step_widths(width)
-
-    def run_each_width(state: State) -> State:
-        """Each runs for as long as it is the narrowest that serves the whole queue."""
-        for narrower, own in reversed(list(itertools.pairwise([0, *widths]))):
-            suits = functools.partial(_queue_within, narrower, own if own < width else None)
-            body = functools.partial(step, model, stop=stop, decoding=decoding, width=own)
-            state = jax.lax.while_loop(suits, body, state)
-        return state
-
-    state = State(questions, jnp.int32(0), no_prefix, pool)
-    state = jax.lax.while_loop(functools.partial(_queue_within, 0, None), run_each_width, state)
-    samples = state.questions.samples()
-    slt = samples.slt.reshape(count, decoding.num_answers, -1, model.config.width)
-    return dataclasses.replace(samples, tbg=samples.tbg[:, 0], slt=slt)
-
-
-def _queue_within(above: int, up_to: int | None, state: State) -> Bool[Array, ""]:
-    length = Queue.of(state.questions).length
-    return (length > above) if up_to is None else (length > above) & (length <= up_to)
+    return Samples(
+        tokens=own.tokens,
+        lengths=own.lengths,
+        drawn=own.drawn,
+        log_probs=jnp.where(counts, own.log_probs, 0),
+        # A NaN stays even where it does not count, since it may be what ended the answer.
+        entropies=jnp.where(counts | jnp.isnan(own.entropies), own.entropies, 0),
+        tbg=tbg[:, 0],
+        slt=jnp.where(empty[..., None, None], tbg, own.states[:, :, 0]),
+    )

@@ -1,113 +1,182 @@
-"""The decoding step: pure, of fixed shape, and the only place where answers are fed to a model."""
+"""The step: a pure function from the KV cache and a batch of tokens to the next tokens.
 
-from typing import NamedTuple
+Prefill, decoding and the reading of written answers are all rows of the same batch. One compiled
+layer serves every layer of the model, so a new batch size compiles in about a second.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int, UInt32
 
-from jaxsep.models.decoder import Decoder
-from jaxsep.sampling.cache import LayerCache, StepAttention
-from jaxsep.sampling.state import Decoding, Questions, State, at_column
-from jaxsep.sampling.stopping import StopTable
+from jaxsep.models import lanes
+from jaxsep.models.attention import KeyValue, TiledAttention, Tiling, cache_dtype
+from jaxsep.models.decoder import TAPS, Block, Decoder, DecoderConfig, Sites, logits_of
+from jaxsep.models.layers import RMSNorm
+from jaxsep.models.rope import Rotation
+from jaxsep.sampling.logits import Filters, draw, quantile_of, score
+
+Readout = Callable[[Float[Array, "taps layers D"]], Float[Array, "..."]]
+Taps = dict[str, Float[Array, "R D"]]
+_USUAL_CANDIDATES = 64  # a step sorts the whole vocabulary only if a row's top-k is larger
 
 
-class Queue(NamedTuple):
-    """The tokens that wait to be fed: oldest question first, and within it longest answer first.
+class Draws(NamedTuple):
+    """The tokens to choose. Several answers may draw from one row of logits."""
 
-    Answers to one question that agree so far wait for the same token, so they share a place.
+    rows: Int[Array, " A"]  # among the batch's `outputs`
+    samples: Int[Array, " A"]
+    indices: Int[Array, " A"]  # how many tokens the answer has drawn before
+    written: Int[Array, " A"]  # the token to score in place of a drawn one, or -1
+    keys: UInt32[Array, "A 2"]
+
+
+class Inputs(NamedTuple):
+    """The tokens to feed, one a row."""
+
+    tokens: Int[Array, " R"]
+    positions: Int[Array, " R"]
+    final_lengths: Int[Array, " R"]  # of each row's prompt with its longest answer
+    entries: Int[Array, " R"]  # where in the cache their keys and values go
+    tiling: Tiling
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    outputs: Int[Array, " L"]  # the rows that give logits and readouts
+    kept: Int[Array, " S"]  # the rows whose states go to the host
+    filters: Filters  # for each output
+    draws: Draws
+
+
+class Results(NamedTuple):
+    tokens: Int[Array, " A"]
+    log_probs: Float[Array, " A"]
+    entropies: Float[Array, " A"]
+    readouts: Float[Array, "L ..."] | None
+    states: Float[Array, "S taps layers D"] | None
+
+
+class Step:
+    """A model's step, on its mesh. Every array that it takes or gives has a first axis of lanes.
+
+    Args:
+        sites: The states that rows can keep, and that `readout` is given.
+        readout: A pure function of one token's states. A `jax.tree_util.Partial` has its arrays
+            passed as arguments, and not compiled in.
     """
 
-    places: Int[Array, "Q N"]
-    held: Int[Array, "Q N"]  # at most this many pool entries are held up to and at that place
-    length: Int[Array, ""]
+    def __init__(self, model: Decoder, mesh: Mesh, sites: Sites, readout: Readout | None):
+        self.programs, self._sites = Programs(mesh, model.config, model.dtype, sites), sites
+        self._embedding, self._unembedding = model.embedding[...], model.unembedding
+        self._blocks, self._norm = list(map(lanes.Flat.of, model.blocks)), lanes.Flat.of(model.norm)
+        self._readout = readout and lanes.to_all(mesh, jax.tree_util.Partial(readout))
 
-    @classmethod
-    def of(cls, questions: Questions) -> "Queue":
-        fed, waiting = questions.fed, questions.unfinished
-        parent = jnp.where(fed > 0, at_column(questions.entries, fed - 1), -1)
-        token = at_column(questions.answers.tokens, fed)
-        ticket = jnp.broadcast_to(questions.tickets[:, None], fed.shape)
-        keys = jnp.stack([token, parent, -fed, ticket, jnp.where(waiting, 0, 1)]).reshape(5, -1)
-        order = jnp.lexsort(keys)
-        keys = keys[:, order]
-        leads = jnp.append(True, (keys[:, 1:] != keys[:, :-1]).any(0)) & waiting.ravel()[order]
+    def __call__(self, cache: list[KeyValue], batch: Batch) -> tuple[list[KeyValue], Results]:
+        """Returns the new cache, which takes the memory of the old one, and the results."""
+        programs = self.programs
+        x, rotation, attention = programs.embed(self._embedding, batch.inputs)
+        layers, updated = [self._wanted(0, dict.fromkeys(TAPS, x))], []
+        for number, (block, own) in enumerate(zip(self._blocks, cache, strict=True), 1):
+            own, taps = programs.layer(block, own, x, rotation, attention)
+            updated.append(own)
+            layers.append(self._wanted(number, taps))
+            x = taps["hidden"]
+        states = readouts = None
+        if batch.kept.size:
+            states = programs.states(self._norm, x, layers, batch.kept)
+        if not batch.outputs.size:
+            return updated, Results(*[batch.outputs] * 3, None, states)  # type: ignore[call-arg]
+        if self._readout:
+            own = programs.states(self._norm, x, layers, batch.outputs)
+            readouts = programs.read_out(self._readout, own)
+        final = programs.final(self._norm, x, batch.outputs)
+        drawn = programs.head(self._unembedding, final, batch.filters, batch.draws)
+        return updated, Results(*drawn, readouts, states)  # type: ignore[call-arg]
 
-        def running_sum(values: Int[Array, " answers"]) -> Int[Array, "Q N"]:
-            sums = jnp.where(leads, values, 0).cumsum()
-            return jnp.zeros_like(sums).at[order].set(sums).reshape(fed.shape)
-
-        places = running_sum(jnp.ones_like(order)) - 1
-        return cls(places, running_sum(fed.ravel()[order]), leads.sum())
+    def _wanted(self, layer: int, taps: Taps) -> Taps:
+        return {tap: taps[tap] for tap in self._sites.taps if layer in self._sites.layers}
 
 
-def step(model: Decoder, state: State, stop: StopTable, decoding: Decoding, width: int) -> State:
-    """Feeds the first `width` tokens of the queue, and draws the next token of their answers."""
-    questions, answers = state.questions, state.questions.answers
-    pool_size, reserved = len(state.pool[0].keys), questions.prompt_entries.size
-    waiting, queue = questions.unfinished, Queue.of(questions)
-    # If the pool is about to overflow, the back of the queue lets go of it. Those answers keep
-    # their tokens and feed them again later, so the result is the same.
-    evicted = queue.held > pool_size - reserved - width
-    served = waiting & ~evicted & (queue.places < width)
-    fed = jnp.where(waiting & ~evicted, questions.fed, 0)
-    rows = jnp.where(served, queue.places, 0)
-    slots, numbers = _answers_of_rows(served, rows, width)
+@functools.cache
+class Programs:
+    """A program's first argument is shared by the lanes."""
 
-    new_entries = _free_entries(questions.entries, fed, pool_size, reserved, width)
-    feeding = served[..., None] & jax.nn.one_hot(fed, decoding.max_new_tokens, dtype=bool)
-    entries = jnp.where(feeding, new_entries[rows][..., None], questions.entries)
-    tokens, lengths = at_column(answers.tokens, fed), questions.prompt_lengths[slots]
-    history = jax.vmap(_join)(questions.prompt_entries[slots], lengths, entries[slots, numbers])
-    ends = state.prefix_length + lengths
-    attention = StepAttention(ends + fed[slots, numbers], state.prefix_length, history, new_entries)
-    caches = list(map(LayerCache, state.prefix, state.pool))
-    tracked = (slice(None), slice(decoding.tracked))
-    result = model(
-        tokens[slots, numbers],
-        ends + decoding.max_new_tokens,
-        attention,
-        caches,
-        decoding.sites,
-        pick=lambda x: x[rows[tracked]],
+    def __init__(self, mesh: Mesh, config: DecoderConfig, dtype: jnp.dtype, sites: Sites):
+        self.embed = _program(_embed, mesh, config)
+        self.layer = _program(_layer, mesh, tuple(sorted({"hidden", *sites.taps})), donate=True)
+        self.states = _program(_states, mesh, sites)
+        self.read_out = _program(_read_out, mesh)
+        self.final = _program(_final, mesh)
+        self.head = _program(_head, mesh)
+        self.resized = lambda size: _program(_resized, mesh, config, dtype, size)
+
+
+@functools.cache
+def _program(function: Callable[..., Any], mesh: Mesh, *fixed: Any, donate: bool = False) -> Any:
+    bound = functools.wraps(function)(functools.partial(function, *fixed))
+    return lanes.per_lane(bound, mesh, donate=donate)
+
+
+def _embed(
+    config: DecoderConfig, embedding: Float[Array, "V D"], inputs: Inputs
+) -> tuple[Float[Array, "R D"], Rotation, TiledAttention]:
+    tokens, positions, final_lengths, entries, tiling = inputs
+    rotation = config.rope.rotation(positions, final_lengths)
+    return embedding[tokens], rotation, tiling.attention(positions, entries)
+
+
+def _layer(
+    wanted: tuple[str, ...],
+    block: Block,
+    cache: KeyValue,
+    x: Float[Array, "R D"],
+    rotation: Rotation,
+    attention: TiledAttention,
+) -> tuple[KeyValue, Taps]:
+    taps, cache = block(x, rotation, attention, cache)
+    return cache, {tap: taps[tap] for tap in wanted}
+
+
+def _states(
+    sites: Sites, norm: RMSNorm, x: Float[Array, "R D"], layers: list[Taps], rows: Int[Array, " S"]
+) -> Float[Array, "S taps layers D"]:
+    return sites.stack(layers, norm(x), lambda states: states[rows])
+
+
+def _read_out(readout: Readout, states: Float[Array, "L taps layers D"]) -> Float[Array, "L ..."]:
+    return jax.vmap(readout)(states)
+
+
+def _final(norm: RMSNorm, x: Float[Array, "R D"], rows: Int[Array, " L"]) -> Float[Array, "L D"]:
+    return norm(x[rows])
+
+
+def _head(
+    unembedding: Float[Array, "V D"], final: Float[Array, "L D"], filters: Filters, draws: Draws
+) -> tuple[Int[Array, " A"], Float[Array, " A"], Float[Array, " A"]]:
+    logits = logits_of(final, unembedding)
+    keys = jax.random.wrap_key_data(draws.keys, impl="threefry2x32")
+    quantiles = jax.vmap(quantile_of)(keys, draws.samples, draws.indices)
+    among = functools.partial(draw, logits, filters, draws.rows, quantiles)
+    is_wide = (filters.temperature > 0) & (
+        (filters.top_k == 0) | (filters.top_k > _USUAL_CANDIDATES)
     )
-
-    fed = jnp.where(served, fed + 1, fed)
-    candidates = decoding.choice.candidates(model.logits(result.final))
-    due = served & answers.growing & (fed == answers.drawn)
-    answers = answers.extend(candidates, rows, due, stop)
-    # The latest token with ink is nearly always the answer's last. When it turns out to have begun
-    # a stop string instead, the answer steps back to feed its true last token again.
-    has_ink = (served & (stop.ink[tokens] > 0))[tracked]
-    questions = questions._replace(
-        answers=answers,
-        fed=jnp.where(answers.growing, fed, jnp.clip(fed, 0, jnp.maximum(answers.lengths - 1, 0))),
-        entries=entries,
-        slt=jnp.where(has_ink[..., None, None, None], result.states, questions.slt),
-        slt_lengths=jnp.where(has_ink, fed[tracked], questions.slt_lengths),
+    tokens = jax.lax.cond(
+        is_wide.any(), lambda: among(len(unembedding)), lambda: among(_USUAL_CANDIDATES)
     )
-    return state._replace(questions=questions, pool=result.kept)
+    tokens = jnp.where(draws.written < 0, tokens, draws.written)
+    return tokens, *score(logits, draws.rows, tokens)
 
 
-def _join(
-    prompt: Int[Array, " S"], length: Int[Array, ""], answer: Int[Array, " T"]
-) -> Int[Array, " S+T"]:
-    return jax.lax.dynamic_update_slice(jnp.pad(prompt, (0, len(answer))), answer, (length,))
-
-
-def _answers_of_rows(
-    served: Bool[Array, "Q N"], rows: Int[Array, "Q N"], width: int
-) -> tuple[Int[Array, " R"], Int[Array, " R"]]:
-    """The slot and number of one answer in each row. Idle rows get the first, and go unread."""
-    targets = jnp.where(served, rows, width).ravel()
-    indices = jnp.arange(rows.size, dtype=jnp.int32)
-    flat = jnp.zeros_like(indices, shape=width).at[targets].max(indices, mode="drop")
-    return jnp.divmod(flat, rows.shape[1])
-
-
-def _free_entries(
-    entries: Int[Array, "Q N T"], fed: Int[Array, "Q N"], pool_size: int, reserved: int, count: int
-) -> Int[Array, " count"]:
-    in_use = jnp.arange(entries.shape[-1])[None, None] < fed[..., None]
-    free = (jnp.arange(pool_size) >= reserved).at[jnp.where(in_use, entries, 0)].set(False)
-    return jnp.flatnonzero(free, size=count).astype(jnp.int32)
+def _resized(
+    config: DecoderConfig, dtype: jnp.dtype, size: int, _: None, cache: KeyValue | None
+) -> KeyValue:
+    zeros = jnp.zeros((size, config.num_kv_heads, config.head_dim), cache_dtype(dtype))
+    if cache is None:
+        return KeyValue(zeros, zeros)
+    return KeyValue(*(zeros.at[: len(x)].set(x) for x in cache))

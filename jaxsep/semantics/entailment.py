@@ -94,6 +94,8 @@ class PendingLogits:
 class NliJudge:
     """A premise entails a hypothesis when that is the NLI model's likeliest label."""
 
+    device_bytes = 0  # what a later plan must leave for it
+
     def __init__(self, model: Deberta, tokenizer: Any, batch_tokens: int | None = None):
         self.label, self.tokenizer = entailment_label(model.config.labels), tokenizer
         self.labels = [label.lower() for label in model.config.labels]

@@ -1,7 +1,7 @@
 """The three kinds of judge, before they are loaded: what each is, and the memory that it takes."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,14 +11,15 @@ from jaxsep import defaults, hosts
 from jaxsep.models import deberta_loading, decoder_loading, memory
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.deberta import Deberta
-from jaxsep.models.decoder import Decoder
 from jaxsep.models.layers import resolve_dtype
+from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import entailment
 from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
-from jaxsep.semantics.local_referee import LocalReferee
+from jaxsep.semantics.local_referee import REPLY, LocalReferee
 from jaxsep.semantics.verdicts import LlmJudge, Referee
 
 LoadedJudge = entailment.NliJudge | LlmJudge
+_JUDGE_PROMPT = 512  # tokens that a local judge always has room for
 
 
 class Source(Protocol):
@@ -57,22 +58,33 @@ def load_alone(
     """For a judge that has the devices, and `available` bytes of each, to itself."""
 
     def needs(model_devices: int) -> dict[str, int]:
-        return {"weights and batches": source.bytes(dtype, model_devices, available // 16)}
+        allowance = memory.judge_allowance(available)
+        return {"weights and batches": source.bytes(dtype, model_devices, allowance)}
 
-    mesh = memory.choose_mesh(source.identity["name"], needs, available, mesh)
-    team = hosts.Team.of(*mesh)
-    return source.load(dtype, team, available - source.bytes(dtype, mesh[1], 0)), team
+    plan = memory.plan(source.identity["name"], needs, available, mesh)
+    judge = source.load(dtype, plan.team, plan.judge_allowance + plan.spare)
+    judge.device_bytes = available - plan.spare
+    return judge, plan.team
 
 
-def source_of(judge: Checkpoint | Endpoint) -> Source:
+def source_of(judge: Checkpoint | Endpoint, loaded: LanguageModel | None = None) -> Source:
     """A checkpoint's architecture tells whether it classifies or is to be asked."""
     if isinstance(judge, Checkpoint) and judge.model_type not in decoder_loading.FAMILIES:
         return NliSource(judge)
-    return llm_source_of(judge)
+    return llm_source_of(judge, loaded)
 
 
-def llm_source_of(judge: Checkpoint | Endpoint) -> Source:
-    return _Remote(judge) if isinstance(judge, Endpoint) else _Local(judge)
+def llm_source_of(judge: Checkpoint | Endpoint, loaded: LanguageModel | None = None) -> Source:
+    """If the judge is the model that is `loaded` anyway, that one is asked."""
+    if isinstance(judge, Endpoint):
+        return _Remote(judge)
+    is_same = loaded and loaded.checkpoint.revision == judge.revision
+    return Shared(loaded, judge.identity) if loaded and is_same else _Local(judge)
+
+
+def local_model_of(judge: LoadedJudge) -> LanguageModel | None:
+    referee = judge.referee if isinstance(judge, LlmJudge) else None
+    return referee.model if isinstance(referee, LocalReferee) else None
 
 
 class NliSource:
@@ -96,15 +108,37 @@ def nli_bytes(model: Deberta, dtype: jnp.dtype, allowance: int) -> int:
 
 class _Local:
     def __init__(self, checkpoint: Checkpoint):
-        self.checkpoint, self.config = checkpoint, decoder_loading.read_config(checkpoint)
-        self.identity = checkpoint.identity
+        self.checkpoint, self.identity = checkpoint, checkpoint.identity
+        decoder_loading.read_config(checkpoint)  # refuses what is no language model
 
     def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
-        return memory.weight_bytes(Decoder(self.config), dtype, model_devices) + allowance
+        model = LanguageModel(self.checkpoint, dtype)
+        needs = model.needs(_longest_question(model), model_devices)
+        return needs["weights"] + max(needs["cache"], allowance)
 
     def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> LlmJudge:
-        model = decoder_loading.load_decoder(self.checkpoint, dtype, team.devices)
-        return LlmJudge(LocalReferee(model, self.checkpoint.tokenizer, allowance))
+        model = LanguageModel(self.checkpoint, dtype)
+        model.place(team, allowance, _longest_question(model))
+        model.load()
+        return LlmJudge(LocalReferee(model))
+
+
+def _longest_question(model: LanguageModel) -> int:
+    thinking = REPLY.max_thinking_tokens if model.thinking_marks else 0
+    return min(_JUDGE_PROMPT + thinking, model.config.context)
+
+
+class Shared(NamedTuple):
+    """The model under study, as its own judge."""
+
+    model: LanguageModel
+    identity: dict[str, str]
+
+    def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
+        return 0
+
+    def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> LlmJudge:
+        return LlmJudge(LocalReferee(self.model))
 
 
 class _Remote:

@@ -14,7 +14,7 @@ from jaxsep.data.records import Record
 from jaxsep.data.saved_samples import SavedSamples, read_saved
 from jaxsep.errors import InputError
 from jaxsep.kernels import entropy as kernels
-from jaxsep.sampling.capacity import round_up
+from jaxsep.sampling.sizing import round_up
 from jaxsep.semantics.clustering import cluster_in_order
 from jaxsep.semantics.entailment import Judge
 from jaxsep.semantics.equivalence import REFUSAL, Rule, rule_named

@@ -62,6 +62,7 @@ def read_verdict(reply: str, words: Sequence[str]) -> str | None:
 
 class LlmJudge:
     max_tokens = math.inf  # too long a prompt is refused, and never cut
+    device_bytes = 0  # what a later plan must leave for it
 
     def __init__(self, referee: Referee):
         self.referee = referee

@@ -139,6 +139,7 @@ def _unit_named(name: str) -> Any:
 
     name = re.sub(r"^(?:°|degrees?) ?|\.", "", name)
     name = re.sub(r"^([kMGT])b$", r"\1bit", name) if name != "kb" else name
+    name = re.sub(r"^([kKMGT])Bps$", lambda x: f"{x[1].replace('K', 'k')}B/s", name)  # bytes
     name = _SPELLINGS.get(name.lower(), re.sub(r"(?<=[a-z])(?=[23]$)", "^", name))
     for spelling in filter(None, (name, name.lower(), name.lower().replace(" ", "_"))):
         # Of several readings the plainest is meant: "amps" are amperes, not attometres a second.

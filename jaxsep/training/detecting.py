@@ -28,7 +28,7 @@ class Signals:
         self.states = {at: prober.states(at, tap, self.column) for at in POSITIONS}
         self.surprisals = {
             "slt": np.array([-sum(row.log_probs[0]) for row in rows]),
-            "tbg": np.array([row.entropies[0][0] for row in rows]),
+            "tbg": np.array([row.entropy_after_prompt for row in rows]),
         }
         settings = run.manifest["settings"]
         self.disagreements = np.array([evidence.disagreement(row, settings) for row in rows])

@@ -1,0 +1,156 @@
+"""A request inside the engine, and its answers as they grow."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, UInt32
+
+from jaxsep.sampling.params import SamplingParams
+from jaxsep.sampling.reasoning import Thinking, Thought
+from jaxsep.sampling.stopping import NO_STOP_BEGUN, StopTable
+
+States = Float[np.ndarray, "taps layers D"]
+
+
+class TokenRequest(NamedTuple):
+    """A request as the engine takes it: in tokens, and with its stop strings as a table."""
+
+    prompt: Int[np.ndarray, " T"]
+    key: UInt32[np.ndarray, " 2"]  # all of its samples' randomness
+    params: SamplingParams
+    stop: StopTable
+    written: tuple[int, ...] | None = None  # an answer to read, in place of generating
+    keep_states: bool = False
+    thinking: Thinking | None = None
+
+    @property
+    def longest(self) -> int:
+        """How many tokens the prompt has with its longest answer."""
+        new = self.params.max_new_tokens + (self.thinking.limit if self.thinking else 0)
+        return len(self.prompt) + max(new, len(self.written or ()))
+
+
+class Answer:
+    """One answer, token by token. What a reasoning model thinks first is no part of it.
+
+    Attributes:
+        tokens: What was drawn, the stop included.
+        length: Once finished, how many of them hold the answer's text.
+        log_probs: The model's own. Once finished they cover the answer's text or, if it is empty,
+            what ended it.
+        entropies: Of the distribution that each of those tokens came from.
+        readouts: What the engine's readout made of each token's states.
+        reasoning: The tokens that came before.
+    """
+
+    def __init__(self, request: TokenRequest, sample: int, keep_states: bool, reads_out: bool):
+        self.request, self.sample = request, sample  # the greedy answer is sample -1
+        self.reasoning: list[int] = []
+        self.tokens: list[int] = []
+        self.log_probs: list[float] = []
+        self.entropies: list[float] = []
+        self.readouts: list[Float[np.ndarray, "..."]] = []
+        self.length, self.is_growing = 0, True
+        self.thought = Thought(request.thinking) if request.thinking else None
+        self._keep_states, self._reads_out = keep_states, reads_out
+        self._stop_state, self._fed = 0, 0
+        self._states: dict[int, States] = {}  # of the tokens that may turn out to be the last
+
+    @property
+    def is_thinking(self) -> bool:
+        return self.thought is not None and self.thought.is_open
+
+    @property
+    def is_done(self) -> bool:
+        """An answer that has stopped may yet have to feed its last token, for that one's states."""
+        needs_states = self._keep_states or self._reads_out
+        return not self.is_growing and not (needs_states and self._fed < self.length)
+
+    @property
+    def last_states(self) -> States | None:
+        return self._states.get(self.length)
+
+    def wants_states(self, count: int) -> bool:
+        """Whether the token of this number, from 1, may be the answer's last."""
+        if not self._keep_states or self.is_thinking:
+            return False
+        if (written := self.request.written) is not None:
+            return count == len(written)
+        return bool(self.tokens and self.request.stop.visible[self.tokens[-1]])
+
+    def observe(self, states: States | None, readout: Float[np.ndarray, "..."] | None) -> None:
+        """Takes what the model computed on being fed the latest token."""
+        if self._fed == len(self.tokens) or self.is_thinking:
+            return
+        self._fed = len(self.tokens)
+        if states is not None and self._keep_states:
+            if self._stop_state == NO_STOP_BEGUN:
+                self._states.clear()
+            self._states[self._fed] = states
+        if readout is not None:
+            self.readouts.append(readout)
+
+    def append(self, token: int, log_prob: float, entropy: float) -> None:
+        request, stop = self.request, self.request.stop
+        self.tokens.append(token)
+        self.log_probs.append(log_prob)
+        self.entropies.append(entropy)
+        if request.written is not None:
+            self.length = len(self.tokens)
+            self.is_growing = self.length < len(request.written)
+        elif self.thought and self.thought.takes(token):
+            self._think()
+        else:
+            self._stop_state = int(stop.transitions[self._stop_state, token])
+            if self._stop_state < 0 or len(self.tokens) >= request.params.max_new_tokens:
+                ends = np.array(len(self.tokens)), np.array(self._stop_state)
+                self._finish(int(stop.answer_lengths(np.array(self.tokens), *ends)))
+
+    def _think(self) -> None:
+        """Moves the tokens so far to the reasoning. If that is cut, the last ends the answer."""
+        assert self.thought
+        is_ended = self.request.stop.ends[self.tokens[-1]]
+        is_cut = is_ended or len(self.reasoning) + len(self.tokens) >= self.thought.thinking.limit
+        moved = len(self.tokens) - bool(is_cut and self.is_thinking)
+        self.reasoning += self.tokens[:moved]
+        del self.tokens[:moved], self.log_probs[:moved], self.entropies[:moved]
+        self.readouts, self._states, self._stop_state, self._fed = [], {}, 0, 0
+        if self.tokens:
+            self._finish(0)
+
+    def _finish(self, length: int) -> None:
+        self.length, self.is_growing = length, False
+        counted = length or len(self.tokens)
+        # A NaN stays even where it does not count, since it may be what ended the answer.
+        if not np.isnan(self.entropies[-1]):
+            del self.log_probs[counted:], self.entropies[counted:]
+        del self.readouts[length:]
+
+
+@dataclasses.dataclass(eq=False)
+class Generation:
+    """What `Engine.submit` returns. Each step adds to it, until it is done or cancelled."""
+
+    request: TokenRequest
+    answers: list[Answer]  # the greedy one, and then the samples; or the written one
+    first_entropy: float = np.nan  # of the distribution after the prompt
+    prompt_states: States | None = None  # of the prompt's last token
+    is_done: bool = False
+    is_cancelled: bool = False
+
+    @classmethod
+    def of(cls, request: TokenRequest, reads_out: bool) -> "Generation":
+        params = request.params
+        samples = range(-params.greedy, params.num_samples) if request.written is None else [-1]
+        answers = [
+            Answer(request, sample, request.keep_states and not number, reads_out)
+            for number, sample in enumerate(samples)
+        ]
+        answers[0].is_growing = request.written != ()
+        return cls(request, answers)
+
+    @property
+    def answer_states(self) -> States | None:
+        """Of the first answer's last token or, if it is empty, of the prompt's."""
+        return self.answers[0].last_states if self.answers[0].length else self.prompt_states

@@ -1,0 +1,102 @@
+"""The sizes of an engine's arrays. They change its speed and memory, and never its results."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsep.models.attention import TileShape
+from jaxsep.models.decoder import DecoderConfig, Sites
+
+_NARROWEST = 8  # rows; a step with fewer would be too slow to be worth running
+_CPU_TILES = TileShape(1, 256, 4), TileShape(12, 128, 4), TileShape(256, 128, 1)
+_ACCELERATOR_TILES = TileShape(1, 256, 128), TileShape(16, 128, 64), TileShape(512, 1024, 4)
+
+
+def full_width(platform: str) -> int:
+    """Returns how many rows bring a matrix product near this kind of device's peak."""
+    return 256 if platform == "cpu" else 2048
+
+
+def round_up(count: int, least: int = 1) -> int:
+    """Rounds up to a power of two, which keeps the set of compiled shapes small."""
+    return max(least, 1 << (count - 1).bit_length())
+
+
+def bucket(count: int) -> int:
+    """Rounds up to 1, 4, 8, 16, 32, 48, 64, 96, 128 and so on."""
+    size = round_up(count, 4) if count > 1 else 1
+    return size * 3 // 4 if 32 < count <= size * 3 // 4 else size
+
+
+def tile_shapes(platform: str, rows: int) -> tuple[TileShape, ...]:
+    """Returns the tiles of a step: for one answer, for a prompt's answers, and for prefill."""
+    shapes = _CPU_TILES if platform == "cpu" else _ACCELERATOR_TILES
+    most = rows if platform == "cpu" else 16 * rows
+    needed = 1 + sum(shape.rows < rows for shape in shapes[:-1])
+    return tuple(
+        x._replace(rows=min(x.rows, rows), batch=min(x.batch, most)) for x in shapes[:needed]
+    )
+
+
+class EngineSize(NamedTuple):
+    width: int  # the most tokens that a step feeds
+    cache: int  # the most tokens that the KV cache may grow to
+
+
+class Footprint(NamedTuple):
+    """What an engine takes on each device, besides the weights."""
+
+    config: DecoderConfig
+    dtype: jnp.dtype
+    sites: Sites
+    model_devices: int
+    platform: str | None = None  # by default this process's
+
+    def least(self, tokens: int) -> int:
+        """Returns the bytes that one sequence of so many tokens needs."""
+        return self.bytes(EngineSize(_NARROWEST, tokens))
+
+    def largest(self, memory: int, tokens: int) -> EngineSize:
+        """Returns the size that fills `memory`, which must be at least `least(tokens)`."""
+        platform = self.platform or jax.default_backend()
+        width = full_width(platform)
+        while width > _NARROWEST and self._step(width) > min(
+            memory // 3, memory - tokens * self._token
+        ):
+            width //= 2
+        cache = (memory - self._step(width)) // self._token
+        if platform == "cpu":  # whose memory is also other processes'
+            cache = min(cache, max(cache // 2, self.config.context))
+        return EngineSize(width, cache)
+
+    def bytes(self, size: EngineSize) -> int:
+        return self._step(size.width) + size.cache * self._token
+
+    @property
+    def _kv_ways(self) -> int:
+        return math.gcd(self.config.num_kv_heads, self.model_devices)
+
+    @property
+    def _token_in_layer(self) -> int:
+        heads = self.config.num_kv_heads // self._kv_ways
+        return 2 * heads * self.config.head_dim * self.dtype.itemsize
+
+    @property
+    def _token(self) -> int:
+        """One more layer is for the copy made as the cache grows, and the rest for key tables."""
+        return (self.config.num_layers + 1) * self._token_in_layer + 32
+
+    def _step(self, width: int) -> int:
+        """A generous estimate, in which an intermediate result is a few float32 copies."""
+        config, heads = self.config, self.config.num_heads // self._kv_ways
+        sites = len(self.sites.taps) * len(self.sites.layers)
+        states = 3 * (sites + 4) * width * config.width * self.dtype.itemsize
+        tiles = max(
+            x.batch * x.keys * (4 * self._token_in_layer + 4 * 3 * x.rows * heads)
+            for x in tile_shapes(self.platform or jax.default_backend(), width)
+        )
+        layer = tiles + 4 * 4 * width * (config.mlp_width // self.model_devices + 2 * config.width)
+        head = 4 * 8 * width * config.vocabulary  # without top-k, all logits are sorted
+        return states + max(layer, head)

@@ -1,0 +1,120 @@
+"""Attention's kernels and tiles, against a softmax in NumPy."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+
+import jaxsep
+from jaxsep.models import attention_kernels as kernels
+from jaxsep.sampling import sizing, tiling
+from jaxsep.sampling.prefix_tree import PrefixTree
+from jaxsep.sampling.scheduler import Chunk
+from jaxsep.sampling.stopping import end_token_table
+from tests import references, tiny
+from tests.engines import demo_prompts, run_engine
+
+SPLASH = functools.partial(kernels.splash, interpret=jax.default_backend() != "tpu")
+ON_A_GPU = pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN cannot be interpreted")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rows", "dtype", "tolerance"),
+    [
+        (kernels.plain, 1, "float32", 1e-5),
+        (kernels.plain, 128, "float32", 1e-5),
+        (kernels.plain, 12, "bfloat16", 0.02),
+        (SPLASH, 128, "bfloat16", 0.02),
+        pytest.param(kernels.cudnn, 128, "bfloat16", 0.02, marks=ON_A_GPU),
+    ],
+)
+def test_a_kernel_gives_the_softmax_and_its_total(kernel, rows, dtype, tolerance):
+    random = np.random.default_rng(0)
+    shapes = (2, rows, 2, 3, 64), (2, 256, 2, 64), (2, 256, 2, 64)
+    operands = [jnp.asarray(random.normal(size=shape) / 2, dtype) for shape in shapes]
+    seen = random.random((2, rows, 256)) < 0.3
+    seen[1, 0] = False
+    found, (queries, keys, values) = jax.jit(kernel)(*operands, seen), map(np.float64, operands)
+    scores = np.where(seen[:, :, None, None], np.einsum("bqhgd,bkhd->bqhgk", queries, keys), -1e9)
+    mixed, sees = (
+        np.einsum("bqhgk,bkhd->bqhgd", scipy.special.softmax(scores, -1), values),
+        seen.any(-1),
+    )
+    np.testing.assert_allclose(found.mixed[sees], mixed[sees], atol=tolerance)
+    totals = scipy.special.logsumexp(scores, -1)
+    np.testing.assert_allclose(found.log_total[sees], totals[sees], atol=tolerance)
+    assert (found.log_total[1, 0].max() < -1e20, np.isfinite(found.mixed).all()) == (True, True)
+
+
+def test_splash_attention_lowers_for_a_tpu():
+    shapes = (4, 512, 8, 4, 128), (4, 1024, 8, 128), (4, 1024, 8, 128)
+    operands = [jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in shapes]
+    traced = jax.jit(kernels.splash).trace(*operands, jax.ShapeDtypeStruct((4, 512, 1024), bool))
+    assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+def _wrong(queries, keys, values, seen):
+    return kernels.plain(queries, keys, values, seen | True)
+
+
+def _broken(*_):
+    raise RuntimeError("No driver.")
+
+
+@pytest.mark.parametrize("kernel", [SPLASH, _wrong, _broken])
+def test_the_engine_takes_a_platforms_kernel_only_if_it_agrees(llama, monkeypatch, kernel):
+    calls, (prompt,) = [], demo_prompts(1)
+
+    def counted(*operands):
+        calls.append(None)
+        return kernel(*operands)
+
+    monkeypatch.setitem(kernels.BY_PLATFORM, jax.default_backend(), counted)
+    model, prompt = jaxsep.load_model(llama, "bfloat16"), (prompt * 20)[:256]
+    (found,) = run_engine(model, [prompt], end_token_table(model.config), 1, 0, width=256)
+    references.check_answer(tiny.reference(llama), prompt, found, 0, 0.4)
+    assert len(calls) == (2 if kernel is SPLASH else 1)  # for the check, and then for the step
+
+
+@jax.jit
+def _spelt_out(tiled):
+    return tiled.attention(None, None).keys
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("window", [None, 150])
+@pytest.mark.parametrize("seed", range(4))
+def test_tiles_cover_what_each_row_sees_exactly_once(platform, window, seed):
+    random, tree, chunks = np.random.default_rng(seed), PrefixTree(10**6), []
+    parents = [tree.acquire(random.integers(0, 999, 300), is_long=False) for _ in range(2)]
+    for span in parents:
+        tree.feed(span, 300)
+    for _ in range(random.choice([1, 5, 60])):
+        size, parent = random.choice([1, 7, 140, 600]), parents[random.integers(len(parents))]
+        tree.feed(span := tree.branch(parent, [0] * size), size)
+        follows_new = any(x.span in set(parent.up()) for x in chunks)
+        if new := size if follows_new else random.choice([0, 1, 1, size]):
+            chunks.append(Chunk(span, new, None))
+        parents += [span] * int(size < 600)
+    chunks = chunks or [Chunk(span, 1, None)]
+    rows = tiling.lay_out(chunks)
+    shapes = sizing.tile_shapes(platform, sizing.bucket(len(rows.tokens)))
+    tiled = tiling.tile(rows, shapes, window)
+    keys, tiles, bounds = np.array(_spelt_out(tiled)), tiled.tiles, tiled.bounds
+    found = [[] for _ in rows.tokens]
+    for shape, own in zip(shapes, np.split(tiles.T, bounds[1:-1]), strict=True):
+        for first_row, first_key, count in own:
+            assert count <= shape.keys
+            entries, positions, low, high = keys[:, first_key : first_key + count]
+            for row in range(first_row, min(first_row + shape.rows, len(found))):
+                is_near = rows.positions[row] - positions < (window or 10**6)
+                found[row] += entries[(low <= row) & (row < high) & is_near].tolist()
+    for span, length, _ in chunks:
+        history = [entry for own in [*span.up()][::-1] for entry in own.entries]
+        for end in range(len(history) - length + 1, len(history) + 1):
+            row = rows.entries.index(history[end - 1])
+            assert rows.positions[row] == end - 1
+            assert sorted(found[row]) == sorted(history[:end][-(window or end) :])
