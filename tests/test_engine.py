@@ -234,5 +234,40 @@ def test_an_interrupt_cancels_what_runs_and_the_engine_goes_on(model, ends, monk
     assert_same(finish(engine, requests), finish(engine_for(model), requests))
 
 
+def test_a_nan_fails_its_step_and_no_later_request(llama, model, ends):
+    damaged = jaxsep.load_model(llama, "float32")
+    damaged.embedding[...] = damaged.embedding[...].at[7].set(np.inf)
+    engine, sound = engine_for(damaged), [request_for(x * 2, ends, 4) for x in demo_prompts(2)]
+    bad, *_ = found = finish(engine, [request_for([1, 7, 9], ends, 4), *sound])
+    assert (bad.is_done, bad.is_finite, found[-1].is_finite) == (True, False, True)
+    assert_same(finish(engine, sound), finish(engine_for(model), sound))
+
+
+def test_requests_go_on_through_a_change_of_size_and_each_is_done_once(model, ends):
+    requests, engine = [request_for(x, ends, 9, 2) for x in demo_prompts(3)], engine_for(model, 4)
+    requests += [
+        request_for([1, 5], ends, 1, written=(9,) * n)._replace(keep_states=False) for n in range(9)
+    ]
+    generations, done = list(map(engine.submit, requests)), []
+    for _ in range(12):
+        done += [x for x in engine.step() if x.is_done]
+    engine.resize(engine.size._replace(cache=60))
+    done += [x for x in generations if x.is_done and x not in done]
+    while not engine.is_idle:
+        done += [x for x in engine.step() if x.is_done]
+    assert (len(done), set(done)) == (12, set(generations))
+    assert_same(generations[:3], finish(engine_for(model), requests[:3]))
+
+
+@pytest.mark.skipif(jax.device_count() < 2, reason="needs two devices")
+def test_requests_that_come_one_by_one_spread_over_the_lanes(llama, ends):
+    engine, (prompt,) = engine_for(jaxsep.load_model(llama, mesh=(2, 1))), demo_prompts(1)
+    endless = ends._replace(transitions=0 * ends.transitions)
+    for _ in range(6):
+        engine.submit(request_for(prompt, endless, 99))
+        engine.step()
+    assert sorted(len(lane.generations) for lane in engine._schedulers) in ([3, 3], [2, 4])
+
+
 def test_this_compiler_knows_the_options_for_a_gpu():
     assert jax.jit(lambda x: x + 1, compiler_options=lanes._GPU_OPTIONS)(1) == 2

@@ -4,17 +4,20 @@ import json
 import re
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import pytest
+import torch
 from absl import flags
 
 import jaxsep
 from experiments import shortcuts
-from experiments.benchmarks import footprint, shapes
+from experiments.benchmarks import accelerator_jaxsep, footprint, shapes
 from experiments.benchmarks.processes import measure
 from jaxsep.cli import run
 from jaxsep.models import memory
 from jaxsep.models.decoder import Decoder
+from third_party import transformers_random
 
 ROOT = Path(__file__).parents[1]
 GIB = 2**30
@@ -68,14 +71,21 @@ def test_llama_2_70b_lowers_for_accelerators(platform):
         assert name != "layer" or "28672x8192xbf16" in text
 
 
-def test_the_accelerator_benchmark_runs_at_toy_size():
-    sizes = ["--size=toy", "--questions=24", "--peer_questions=24"]
-    report = measure("experiments.benchmarks.accelerator", *sizes, JAX_NUM_CPU_DEVICES="1").output
-    work = re.findall(r"of (\d+) tokens and (\d+) pairs", report)
-    ours, theirs = (list(map(int, counts)) for counts in work)
-    assert report.count("| 3 x (20 + 2 x 4) |") == 2
-    assert ours == pytest.approx(theirs, rel=0.25)  # both do the same work
-    assert ours == pytest.approx([65, 33], rel=0.25)  # as many tokens and pairs as real data has
+def test_the_accelerator_benchmark_prints_its_table_at_toy_size():
+    options = "--size=toy", "--only=chat"
+    report = measure("experiments.benchmarks.accelerator", *options, JAX_NUM_CPU_DEVICES="1").output
+    assert re.findall(r"\| 3 x \(20 \+ 2 x 4\) \| (\w+) \|", report) == ["jaxsep", "transformers"]
+
+
+def test_both_sides_label_as_much_as_real_data_needs(monkeypatch):
+    # In bfloat16, as on a GPU, DeBERTa v1 fails in `transformers` without autocast.
+    monkeypatch.setattr(transformers_random, "_DTYPE", torch.bfloat16)
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+    found = [side.labelling("toy", 24) for side in (accelerator_jaxsep, transformers_random)]
+    torch.set_default_device(None)
+    ours, theirs = ([x["tokens"] / 24, x["pairs"] / 24] for x in found)
+    assert ours == pytest.approx(theirs, rel=0.25)
+    assert ours == pytest.approx([65, 33], rel=0.25)
 
 
 def test_the_peers_benchmark_prints_its_table(tmp_path):

@@ -8,6 +8,7 @@ import torch
 
 import jaxsep
 from jaxsep import Request, SamplingParams
+from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.readers import as_questions
 from jaxsep.models import decoder_loading
 from jaxsep.sampling.language_model import LanguageModel
@@ -66,6 +67,24 @@ def test_messages_and_texts_are_answered_and_read_as_transformers_does(llama, mo
     references.assert_states_close(read.answer_states, hidden[:, -1], 3e-4)
 
 
+def test_prompts_keep_what_the_user_meant_and_drop_earlier_thinking(model):
+    params = SamplingParams(np.int64(1), stop=["\n"])
+    thought = [CHAT[1], {"role": "assistant", "content": "<think>Hm.</think>Austen."}, CHAT[1]]
+    rendered, chat = model.generate([Request("<s>Hi</s>", params), Request(thought, params)])
+    assert model.tokenizer.decode(rendered.prompt.tokens) == "<s>Hi</s>"
+    assert "[assistant]Austen.</s>" in chat.prompt.text
+    (question,) = as_questions([{"system": "Be kind.", "messages": CHAT[1:]}])
+    assert question.messages == as_questions([CHAT])[0].messages
+    assert not as_questions([{"question": "Why?", "messages": CHAT[:1]}])[0].messages
+    deaf = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}"
+    with pytest.raises(jaxsep.InputError, match="leaves out system"):
+        Prompter(PromptTemplate(chat_template=deaf, system="a"), model.tokenizer).text(
+            question.chat
+        )
+    with pytest.raises(jaxsep.InputError, match="list of non-empty strings"):
+        SamplingParams(stop="\n")
+
+
 def test_an_answer_streams_a_token_at_a_time(model):
     generation, lengths = model.submit(request := Request("Once", SamplingParams(6))), []
     while not generation.is_done:
@@ -84,7 +103,9 @@ def test_an_answer_streams_a_token_at_a_time(model):
         (Request(CHAT[:1]), "no message from the user"),
         (Request(5), "text or a list of messages"),
         (Request([{"role": "user", "content": [{"type": "image_url"}]}]), "only text"),
-        (Request("Why?", SamplingParams(stop=("",))), "non-empty stop strings"),
+        (Request("Why?", answer="So."), "none for `generate`"),
+        (Request("Why?", keep_states=True), "give the LanguageModel `layers`"),
+        (Request([*CHAT[:3], {"role": "user", "content": " "}]), "message is empty"),
     ],
 )
 def test_bad_requests_are_refused_before_any_weight_loads(llama, loads, given, message):
@@ -155,13 +176,15 @@ def test_a_model_that_judges_itself_and_gives_p_true_loads_once(llama, tmp_path,
 
 
 def test_free_form_gives_chats_as_they_are_to_the_run_and_its_detector(llama, nli, tmp_path):
-    chats = [[*CHAT[:3], {"role": "user", "content": x.question}] for x in tiny.QUESTIONS[:59]]
+    chats = [
+        [CHAT[0], {"role": "user", "content": x.question}, *CHAT[2:]] for x in tiny.QUESTIONS[:59]
+    ]
     data = write(tmp_path / "chats.jsonl", [{"messages": chat} for chat in [CHAT, *chats]])
     flags = "--data", data, "--free_form", "--system=Be brief.", "--max_new_tokens=12"
     succeed(*job(llama, nli, tmp_path / "run", *flags))
     succeed("train", "--run", tmp_path / "run")
     rows = jaxsep.open_run(tmp_path / "run").rows
-    row = next(row for row in rows if row.question == "When?\nRoughly.")
+    row = next(row for row in rows if "Who wrote Emma?" in row.prompt)
     assert row.prompt == (
         "<s>2025[system]Be brief.\n\nBe kind.</s>[user]Who wrote Emma?</s>"
         "[assistant]Austen.\n\nJane Austen.</s>[user]When?\nRoughly.</s>[assistant]"
@@ -170,6 +193,9 @@ def test_free_form_gives_chats_as_they_are_to_the_run_and_its_detector(llama, nl
     detector = jaxsep.Detector.load(tmp_path / "run/detector", mesh=(1, 1))
     by_list, by_dict, alone = detector.ask([CHAT, {"messages": CHAT}, row.question])
     assert (by_list.answer, by_dict.answer) == (row.answer, row.answer) != (alone.answer,) * 2
+    assert len(detector.seen) > 60  # chats that end alike are still different questions
+    exported = succeed("export", "--run", tmp_path / "run").records
+    assert CHAT in [record["messages"] for record in exported]
     assert "another prompt" in refusal(*job(llama, nli, tmp_path / "run", *flags, "--system=No."))
 
 
@@ -244,7 +270,8 @@ def test_a_reasoning_model_thinks_past_stops_and_limits_and_then_answers(tmp_pat
 
 def test_a_run_of_a_reasoning_model_stores_its_answers_apart_from_its_thinking(nli, tmp_path):
     tiny.save_reasoner(tmp_path / "model", opened=True)
-    succeed(*job(tmp_path / "model", nli, tmp_path / "run", "--limit=2"))
+    flags = "--limit=2", "--free_form", "--max_new_tokens=1024"  # as much as the whole context
+    succeed(*job(tmp_path / "model", nli, tmp_path / "run", *flags))
     row = succeed("export", "--run", tmp_path / "run").records[0]
     assert (row["answer"], row["samples"], row["reasoning"]) == (
         "yes",

@@ -86,20 +86,23 @@ def _chatting(bench: Bench, work: Chats) -> Side:
 
 
 def chats(bench: Bench) -> Lines:
-    """llama.cpp's benchmark has one prompt at most, and is timed at the start of the answers. It
-    gets its best rate for prompts and its best for answers, even from different settings."""
-    for answers, target, batches in (
-        (1, 1.3, [(16, 16, False)]),
-        (11, 3, [(11, 16, True), (176, 4, True)]),
+    """llama.cpp gets its best rate for prompts and its best for answers, even from different
+    settings. Its benchmark takes one prompt, so several answers each run a chat at a time. At its
+    best it has a float16 cache, and all chats run together as if they had the same prompt."""
+    for answers, target, batch, together in (
+        (1, 1.3, (16, 16, False), (16, 16, True)),
+        (11, 3, (11, 16, True), (176, 4, True)),
     ):
         ours = _chatting(bench, work := Chats(bench.sized(16), 1024, answers, 128))
-        for cache, name in (("f32", "llama.cpp"), ("f16", "llama.cpp with a float16 cache")):
+        for name, cache, batches, own_target in (
+            ("llama.cpp", "f32", [batch], target),
+            ("llama.cpp at its best", "f16", [batch, together], None),
+        ):
             rate = _llama_cpp(bench, prompt_tokens=1024, batches=batches, cache=cache).result
             seconds = work.prompts * (1024 / rate["prompt"] + answers * 128 / rate["answer"])
             remark = (
                 f"it reads {rate['prompt']:.0f} tokens a second, and writes {rate['answer']:.0f}"
             )
-            own_target = target if cache == "f32" else None
             yield Line(f"Chats, {work}", ours, Side(name, seconds), own_target, remark)
 
 

@@ -53,7 +53,7 @@ def scoring(detector: str, data: str, count: int) -> dict[str, Any]:
     Each call has new questions, since the cache would hold the prompts of earlier ones.
     """
     loaded, task = jaxsep.Detector.load(detector), read_tasks([data])[0]
-    greedy = _labeller(loaded.model["name"], layers=(), num_samples=0)
+    greedy = _labeller(loaded.model["name"], layers=[0], num_samples=0)
     jobs = greedy.jobs(task, greedy.settings.prompt, 3 * count + 20, ())
     works = {
         "greedy": lambda own: list(greedy.answered(own)),

@@ -7,6 +7,7 @@ from absl import flags
 import jaxsep
 from jaxsep.cli.flags import define_run
 from jaxsep.cli.process import print_records
+from jaxsep.data.messages import as_dicts
 
 if TYPE_CHECKING:
     from jaxsep.runs.folder import Row
@@ -29,7 +30,9 @@ define_flags = define_run
 
 def main(values: flags.FlagValues) -> None:
     rows = jaxsep.open_run(values.run).rows
-    print_records({field: getattr(row, field) for field in _FIELDS} | _marks(row) for row in rows)
+    print_records(
+        {x: getattr(row, x) for x in _FIELDS} | as_dicts(row.messages) | _marks(row) for row in rows
+    )
 
 
 def _marks(row: "Row") -> dict[str, object]:

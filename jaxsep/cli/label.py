@@ -112,7 +112,7 @@ def define_sampling(values: flags.FlagValues) -> None:
     about = (
         f"The most tokens that a reasoning model thinks for first. By default {THINKING_TOKENS}."
     )
-    flags.DEFINE_integer("max_thinking_tokens", None, about, 0, flag_values=values)
+    flags.DEFINE_integer("max_thinking_tokens", None, about, 1, flag_values=values)
     _define_prompt(values)
 
 

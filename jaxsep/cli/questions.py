@@ -7,6 +7,7 @@ from absl import flags
 
 from jaxsep.cli.flags import define_data, tasks_of
 from jaxsep.cli.process import print_records
+from jaxsep.data.messages import as_dicts
 from jaxsep.data.questions import Question
 
 
@@ -21,5 +22,5 @@ def main(values: flags.FlagValues) -> None:
 
 def _record(question: Question) -> dict[str, Any]:
     record = dataclasses.asdict(question)
-    messages = [{"role": role, "content": text} for role, text in record.pop("messages")]
-    return record | ({"messages": messages} if messages else {})
+    chat = as_dicts(record.pop("messages"))
+    return record | chat

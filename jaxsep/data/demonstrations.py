@@ -14,7 +14,7 @@ def set_aside(task: Task, seed: int) -> tuple[tuple[str, str], ...]:
     """Questions with their answers, from the end of the shuffle, so that no limit changes them."""
     chosen: dict[str, str] = {}
     for question in reversed(task.shuffled(seed)):
-        if answer := plain_answer(question):
+        if not question.messages and (answer := plain_answer(question)):
             chosen.setdefault(one_line(question.question), answer)
         if len(chosen) == _COUNT:
             return tuple(chosen.items())

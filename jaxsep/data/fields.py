@@ -1,6 +1,7 @@
 """From records to questions: which fields are read, and a warning about what is not."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import re
@@ -13,6 +14,7 @@ from jaxsep.data.multiple_choice import KEY_NAMES, Key, Options
 from jaxsep.data.passages import joined_passages
 from jaxsep.data.questions import Messages, Question, digest
 from jaxsep.data.records import Record, is_empty, plain_name
+from jaxsep.errors import InputError
 
 _ANSWER_NAMES = re.compile(r"(answer|reference)(s|\(s\)|[_.]?\d*)")
 _ALIASES = ("aliases", "answer_aliases")
@@ -20,7 +22,7 @@ _FINAL_ANSWER = re.compile(r"(?<!\S)#### *([^#\n]+)\Z")  # ends a worked solutio
 _MATTERS = re.compile(  # the last word of a name
     r"(.*_)?(answer|alias(es)?|reference|gold|truth|choice|option|distractor|candidate|ending"
     r"|context|ctx|passage|paragraph|document|article|story|evidence|body|table|image"
-    r"|message)s?"
+    r"|message|system|tool)s?"
     r"(_?\d+|_[a-z])?"
 )
 _LAST_REPLIES = "the assistant's reply at the end of a chat, which the model gives anew"
@@ -101,6 +103,8 @@ def _standard(record: Record, columns: Columns) -> tuple[Record, list[str]]:
     asked = columns.question or "question"
     field, chat = _chat(record, asked)
     if not (chat or record.has(asked)):
+        if record.has("messages"):
+            raise record.error("expected messages as a JSON list, each with a role and a content.")
         raise record.error(
             f"no question. Its fields are {list(record.fields)[:10]}; "
             "--question_column names the one to read."
@@ -108,6 +112,7 @@ def _standard(record: Record, columns: Columns) -> tuple[Record, list[str]]:
     context, name = columns.context or "context", columns.id or "id"
     given = last_question(chat) if chat else record.get(f"{asked}.stem", asked)  # ARC nests it
     question, used = record.as_text(given, "question"), [asked, field, context, name]
+    used += ["system"] * bool(chat)
     flagged = [plain_name(x) for x in dataclasses.astuple(columns) if x]
     if question and not columns.question and "body" not in flagged and record.has("body"):
         question = f"{record.text('body')} {question}"  # a word problem, as in SVAMP
@@ -135,9 +140,12 @@ def _chat(record: Record, asked: str) -> tuple[str, Messages]:
     """Returns the field with a row's chat, and the chat. One that asks another question is none."""
     if not (field := chat_field(record, asked)):
         return asked, ()
-    chat = chat_of(record, field)
-    is_other = field != asked and record.text(asked) not in ("", last_question(chat))
-    return (asked, ()) if is_other else (field, chat)
+    if field == asked or not record.get(asked):
+        return field, chat_of(record, field)
+    with contextlib.suppress(InputError):
+        if last_question(chat := chat_of(record, field)) == record.text(asked):
+            return field, chat
+    return asked, ()
 
 
 def _asking(chat: Messages, question: str) -> Messages:

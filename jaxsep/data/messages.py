@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxsep.data.completions import is_reasoning, message_text
@@ -10,7 +10,7 @@ from jaxsep.data.questions import Messages
 from jaxsep.data.records import Record
 
 _CONTENTS = ("content", "text", "parts", "refusal", "value")
-_MEDIA = re.compile("image|audio|video|file|document")
+_MEDIA = re.compile("image|audio|video|file|document|inline_?[dD]ata")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -68,16 +68,20 @@ def read_messages(record: Record, field: str) -> Iterator[Message]:
 
 def chat_of(record: Record, field: str) -> Messages:
     """Returns the roles and texts in a field, for a prompt. A call to a tool is its JSON."""
-    chat = []
+    system = message_text(record.get("system"))  # where Anthropic and ShareGPT put it
+    chat = [("system", record.as_text(system, "system message"))] if system else []
     for message, role, text, results in read_messages(record, field):
-        parts = message.exactly("content")
-        parts = [x for x in parts if isinstance(x, Mapping)] if isinstance(parts, list) else []
-        if other := next((x["type"] for x in parts if _MEDIA.search(str(x.get("type")))), None):
-            raise message.error(f"the model reads only text, and this has a part of type {other}.")
+        content = message.get("content", "parts")
+        parts = [x for x in content if isinstance(x, Mapping)] if isinstance(content, list) else []
+        if media := _MEDIA.search(" ".join(str(x.get("type") or list(x)) for x in parts)):
+            raise message.error(f"the model reads only text, and this has a part with {media[0]}.")
         calls = [x for x in parts if x.get("type") == "tool_use"]
         calls += message.items("tool_calls") + message.items("function_call")
         chat += [("tool", result) for result in results]
-        if said := "\n".join(filter(None, [text, *map(as_passage, calls)])):
+        said = "\n".join(filter(None, [text, *map(as_passage, calls)]))
+        if role == "user" and not (said or results):
+            raise message.error("the user's message is empty.")
+        if said or role == "assistant":
             chat.append(("assistant" if role == "tool_call" else role, said))
     if not any(role == "user" for role, _ in chat):
         raise record.error(f"no message from the user in {field}.")
@@ -93,6 +97,12 @@ def chat_field(record: Record, question: str) -> str | None:
 
 def _is_message(item: Any) -> bool:
     return isinstance(item, Mapping) and any(map(Record("", item).has, ("role", "from")))
+
+
+def as_dicts(chat: Iterable[Sequence[str]]) -> dict[str, Any]:
+    """Returns a chat as a record's `messages`, or no field if there is none."""
+    messages = [{"role": role, "content": text} for role, text in chat]
+    return {"messages": messages} if messages else {}
 
 
 def before_reply(chat: Messages) -> Messages:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,11 +11,13 @@ import jinja2
 from jaxsep.data.questions import Messages, one_line
 from jaxsep.errors import InputError
 from jaxsep.ordering import shared_length
+from jaxsep.text.answers import without_reasoning
 
 # Some chat templates print today's date, which would change a run's prompt overnight.
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 
+_MARK = "jaxsep-looks-for-this"
 _PLAIN_LABELS = {"user": "Question", "assistant": "Answer", "tool": "Context"}
 
 STOP_STRINGS = ("\n", "Question:", "Context:")
@@ -59,6 +60,11 @@ class PromptTemplate:
         """Returns it with the user's own parts, of which None means no change."""
         if isinstance(stop := parts.get("stop"), str):
             raise InputError(f"Expected a list of stop strings; got {stop!r}. Put it in brackets.")
+        for pair in parts.get("demonstrations") or ():
+            if not (isinstance(pair, list | tuple) and list(map(type, pair)) == [str, str]):
+                raise InputError(
+                    f"Expected a demonstration as (question, answer); got {pair!r:.80}."
+                )
         given = {name: value for name, value in parts.items() if value is not None}
         return self.from_json(vars(self) | given)
 
@@ -97,6 +103,7 @@ class Prompter:
 
     def __init__(self, template: PromptTemplate, tokenizer: Any):
         self.template, self.tokenizer = template, tokenizer
+        self._shown_roles: set[str] = set()  # which the chat template is known not to drop
         special = [
             t.content
             for t in tokenizer.added_tokens_decoder.values()
@@ -119,25 +126,33 @@ class Prompter:
         template, is_plain = self.template, self.template.chat_template is None
         tidy = str if template.free_form else one_line
         shown = as_messages(template.demonstrations)
-        turns = [(role, tidy(text)) for role, text in (*shown, *messages) if role != "system"]
+        own = [(role, without_reasoning(x) if role == "assistant" else x) for role, x in messages]
+        turns = [(role, tidy(text)) for role, text in (*shown, *own) if role != "system"]
         roles, texts = [role for role, _ in turns], [self.inert(text) for _, text in turns]
         if is_plain:
             texts = [f"{_PLAIN_LABELS[role]}: {x}" for role, x in zip(roles, texts, strict=True)]
         if template.with_context and (passage := self.inert(tidy(context or ""))):
-            own = roles.index("user", len(shown))
-            texts[own] = f"Context: {passage}\n{texts[own]}"
+            first = roles.index("user", len(shown))
+            texts[first] = f"Context: {passage}\n{texts[first]}"
         if template.instruction:
             first = 0 if is_plain else roles.index("user")
             texts[first] = f"{template.instruction}\n{texts[first]}"
         systems = [template.system, *(self.inert(x) for role, x in messages if role == "system")]
         if system := "\n\n".join(filter(None, systems)):
             roles, texts = ["system", *roles], [system, *texts]
-        return "\n".join([*texts, "Answer:"]) if is_plain else self._chat(roles, texts)
+        if is_plain:
+            return "\n".join([*texts, "Answer:"])
+        for role in {"system", "tool"}.intersection(roles) - self._shown_roles:
+            marked = [_MARK if own == role else x for own, x in zip(roles, texts, strict=True)]
+            if _MARK not in self._chat(roles, marked):
+                raise InputError(f"The model's chat template leaves out {role} messages.")
+            self._shown_roles.add(role)
+        return self._chat(roles, texts)
 
     def _chat(self, roles: Sequence[str], texts: Sequence[str]) -> str:
         messages = [{"role": role, "content": x} for role, x in zip(roles, texts, strict=True)]
         try:
-            text = self.tokenizer.apply_chat_template(
+            return self.tokenizer.apply_chat_template(
                 messages,
                 chat_template=self.template.chat_template,
                 add_generation_prompt=True,
@@ -145,11 +160,6 @@ class Prompter:
             )
         except jinja2.TemplateError as error:
             raise InputError(f"The model's chat template fails on the prompt: {error}") from error
-        for role, content in zip(roles, texts, strict=True):
-            forms = content.strip(), json.dumps(content, ensure_ascii=False)
-            if role in ("system", "tool") and not any(form in text for form in forms):
-                raise InputError(f"The model's chat template leaves out {role} messages.")
-        return text
 
     def prompt(
         self, messages: Messages, context: str | None = None, answer: str | None = None
@@ -173,5 +183,8 @@ class Prompter:
         """Give it the whole prompt at once. A chat template writes its own start token."""
         plain = self.template.chat_template is None
         tokens = self.tokenizer(text, add_special_tokens=plain, verbose=False).input_ids
+        if plain and tokens[:2] == [self.tokenizer.bos_token_id] * 2:  # the text had its own
+            del tokens[0]
         is_ended = plain and len(tokens) > 1 and tokens[-1] == self.tokenizer.eos_token_id
+        is_ended = is_ended and not text.endswith(self.tokenizer.eos_token)
         return tokens[:-1] if is_ended and self.template.drops_end_token else tokens

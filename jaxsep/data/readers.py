@@ -78,6 +78,8 @@ def as_questions(items: Iterable[Any]) -> list[Question]:
     if isinstance(items, str | Mapping):
         raise InputError("Expected a list of questions; got one. Put it in brackets.")
     listed: list[Any] = list(items)
+    if listed and all(isinstance(x, Mapping) and x.keys() == {"role", "content"} for x in listed):
+        raise InputError("Expected a list of questions; got one chat. Put it in brackets.")
     if all(isinstance(item, Question) for item in listed):
         for number, item in enumerate(listed, 1):
             texts = [("question", item.question), ("context", item.context or "")]

@@ -35,7 +35,7 @@ def find_header(rows: Iterable[Row], keys: Sequence[str]) -> Header | None:
             found.append(Header(number, _names(cells, key), key, titles))
         if sum(map(bool, cells)) > 1 and any(cell.endswith("?") for cell in cells):
             break  # a row of data, so no header follows
-    found = [header for header in found if header.width > 1 or header.key == keys[0]]
+    found = [header for header in found if header.width > 1 or header.key in (keys[0], "messages")]
     return max(found, key=lambda header: header.width, default=None)
 
 

@@ -68,8 +68,7 @@ class Answerer:
         self, questions: Sequence[Question], answers: Sequence[str | None]
     ) -> Iterator[Reading]:
         """One forward pass over each question with its written answer, or with none."""
-        thinks = self.settings.max_thinking_tokens and self.model.thinking_marks
-        if thinks and self.settings.prompt.chat_template and any(answers):
+        if any(answers) and self._thinks_about(questions[0]):
             raise InputError(
                 "The detector reads its model's answers after that model's own thinking, so it "
                 "cannot score written ones. `jaxsep check` can, against their sources."
@@ -85,6 +84,14 @@ class Answerer:
         jobs = self._jobs(questions, [None] * len(questions))
         labelled = Labeller(self.model, self.settings).label(judge, jobs)
         return in_order((entry.key[1], entry.row) for entry in labelled)
+
+    def _thinks_about(self, question: Question) -> bool:
+        """Some models have the marks for thinking, and never use them."""
+        if not (self.settings.max_thinking_tokens and self.model.thinking_marks):
+            return False
+        brief = dataclasses.replace(self._greedy.params, max_thinking_tokens=8)
+        request = Asker(self.model, brief).request(Job(_TASK, 0, question, self.prompter))
+        return bool(next(self.model.generate([request])).answers[0].reasoning)
 
     def _jobs(self, questions: Sequence[Question], written: Sequence[str | None]) -> list[Job]:
         pairs = enumerate(zip(questions, written, strict=True))

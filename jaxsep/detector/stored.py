@@ -14,7 +14,7 @@ from jaxsep.data.questions import digest
 from jaxsep.detector.abstention import Guarantee
 from jaxsep.detector.head import Head
 from jaxsep.errors import InputError
-from jaxsep.probes.folds import Related, question_key, wording_key
+from jaxsep.probes.folds import Related, opening_key, question_key
 from jaxsep.runs.manifest import upgrade
 from jaxsep.storage import Storage, check_version
 
@@ -43,7 +43,7 @@ class Parts:
 
 def keys_of(row: Related) -> list[int]:
     """Short hashes. A collision only keeps a new question out of calibration."""
-    names = [question_key(row.question), wording_key(row.question), *filter(None, [row.passage])]
+    names = [question_key(row), opening_key(row), *filter(None, [row.passage])]
     return [int.from_bytes(digest(name)[:4]) for name in names]
 
 

@@ -50,7 +50,7 @@ class Writer:
         self, form: str, fillings: Sequence[Sequence[str]], stop: str, tokens: int, count: int
     ) -> list[list[str]]:
         params = SamplingParams(tokens, count - 1, temperature=0.7, seed=self.seed, stop=(stop,))
-        texts = (form.format(*map(one_line, parts)) for parts in fillings)
+        texts = (self.model.inert(form.format(*map(one_line, parts))) for parts in fillings)
         responses = self.model.generate(Request(text, params, name="A passage") for text in texts)
         return [[reply.text for reply in response.replies] for response in responses]
 

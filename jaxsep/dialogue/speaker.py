@@ -35,7 +35,9 @@ class Speaker:
 
     def request(self, thread: Thread, question: str) -> Request:
         """When it is full, the older half of its turns leave, so that the cache seldom restarts."""
-        forgotten, room = thread.forgotten, self.model.config.context - self.params.max_new_tokens
+        params, forgotten, room = self.params, thread.forgotten, self.model.room
+        is_free = self.prompter.template.free_form
+        room -= min(params.max_new_tokens, room // 2) if is_free else params.max_new_tokens
         if self.model.thinking_marks:
             room -= min(self.params.max_thinking_tokens, room // 2)
         while True:
@@ -45,7 +47,8 @@ class Speaker:
                 break
             forgotten += -(-len(history) // 2)
         name, parts = f"In {thread.name}, {question[:30]!r}", (len(thread.turns) + 1, question)
-        request = Request(prompt, self.params, name=name, seed_parts=parts)
+        params = self.model.within_context(params, prompt) if is_free else params
+        request = Request(prompt, params, name=name, seed_parts=parts)
         self.model.longest(request)  # a refusal must leave the thread as it was
         thread.forgotten = forgotten
         return request

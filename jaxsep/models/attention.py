@@ -135,7 +135,8 @@ class TiledAttention:
         for number, shape in enumerate(self.shapes):
             start, end = self.bounds[number], self.bounds[number + 1]
             add = functools.partial(self._add_tiles, queries, cache, window, shape, start, end)
-            so_far = jax.lax.fori_loop(0, -((start - end) // shape.batch), add, so_far)
+            batches = (end - start + shape.batch - 1) // shape.batch
+            so_far = jax.lax.fori_loop(0, batches, add, so_far)
         return so_far.mixed.astype(queries.dtype), cache
 
     def _add_tiles(

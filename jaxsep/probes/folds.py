@@ -21,20 +21,33 @@ class Related(Protocol):
     @property
     def passage(self) -> str | None: ...
 
+    @property
+    def messages(self) -> Sequence[Sequence[str]]: ...
 
-def question_key(question: str) -> str:
-    return one_line(question).casefold().rstrip("?")
+
+def question_key(row: Related) -> str:
+    return one_line(" ".join(_said(row))).casefold().rstrip("?")
 
 
-def wording_key(question: str) -> str:
-    """Returns what is left of a question without case, punctuation and spacing."""
-    return regex.sub(r"[\p{P}\s`]", "", unicodedata.normalize("NFKC", question).casefold())
+def wording_key(row: Related, messages: int | None = None) -> str:
+    """Returns a question, or a chat's first messages, without case, punctuation and spacing."""
+    text = unicodedata.normalize("NFKC", "".join(_said(row)[:messages]))
+    return regex.sub(r"[\p{P}\s`]", "", text.casefold())
+
+
+def opening_key(row: Related) -> str:
+    """Returns what repeats of a question share, and so do the later turns of one conversation."""
+    return wording_key(row, messages=3)  # many conversations open with the same greeting
+
+
+def _said(row: Related) -> list[str]:
+    return [text for role, text in row.messages if role != "system"] or [row.question]
 
 
 def split(rows: Sequence[Related]) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
     """Each row's group and fold, both numbered from 0 without gaps.
 
-    Rows that share a wording or a passage, directly or through other rows, are one group.
+    Rows that share a wording, a conversation or a passage, even through others, are one group.
     """
     if len(rows) < MIN_ROWS:
         raise InputError(f"A probe needs at least {MIN_ROWS} questions; got {len(rows)}.")
@@ -47,9 +60,9 @@ def split(rows: Sequence[Related]) -> tuple[Int[np.ndarray, " rows"], Int[np.nda
 
     # A group goes by the first of its keys in order. Passages sort first, so that a new question on
     # one never moves its group, and wordings last, so that they only ever join groups.
-    keys = ["question " + question_key(row.question) for row in rows]
+    keys = ["question " + question_key(row) for row in rows]
     for key, row in zip(keys, rows, strict=True):
-        links = [f"wording {wording_key(row.question)}", row.passage and f"passage {row.passage}"]
+        links = [f"wording {opening_key(row)}", row.passage and f"passage {row.passage}"]
         for link in filter(None, links):
             first, second = sorted([root(key), root(link)])
             parents[second] = first

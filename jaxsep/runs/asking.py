@@ -40,8 +40,7 @@ class Asker(NamedTuple):
         prompt = job.prompter.prompt(question.chat, question.context, job.written)
         params = dataclasses.replace(self.params, stop=template.stop_strings())
         if template.free_form:  # its limit is generous, and should not keep a long prompt out
-            left = max(self.model.config.context - len(prompt.tokens), 1)
-            params = dataclasses.replace(params, max_new_tokens=min(params.max_new_tokens, left))
+            params = self.model.within_context(params, prompt)
         name = f"Question {question.id} of {job.task} ({question.question[:30]!r}...)"
         parts = one_line(question.question), *question.messages
         name = f"With its written answer, q{name[1:]}" if job.written else name

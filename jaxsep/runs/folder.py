@@ -52,6 +52,7 @@ class Row:
     truncated: list[bool] | None = None  # by the token limit; None in rows from before format 3
     reasoning: str | None = None  # what a reasoning model thought before its greedy answer
     first_entropy: float | None = None  # after the prompt; None in rows from before format 4
+    messages: Sequence[Sequence[str]] = ()  # the roles and texts of a chat
 
     @property
     def key(self) -> Key:

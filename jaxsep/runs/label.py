@@ -162,6 +162,8 @@ def _labelled(run: folder.Run, speaker: Checkpoint) -> set[Key]:
 def _check_tasks(tasks: Sequence[Task], settings: Settings, is_judged: bool, p_true: bool) -> None:
     for task in tasks:
         has_references = any(question.answers for question in task.questions)
+        if not settings.questions(task):
+            raise InputError(f"Every question of {task.name} is a demonstration, so none is left.")
         if settings.prompt.with_context and not any(q.context for q in task.questions):
             raise InputError(f"{task.name} has no context to put in the prompt.")
         if p_true and not (has_references and (is_judged or settings.is_graded)):

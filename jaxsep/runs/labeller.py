@@ -78,4 +78,5 @@ class Labeller:
             truncated=[reply.is_cut for reply in replies],
             reasoning=self.model.tokenizer.decode(reasoning) if reasoning else None,
             first_entropy=response.first_entropy,
+            messages=question.messages,
         )

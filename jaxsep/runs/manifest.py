@@ -60,7 +60,9 @@ class Settings:
         own = set_aside(task, self.seed) if self.own_demonstrations else self.prompt.demonstrations
         is_built_in = own == PromptTemplate().demonstrations
         shown = set() if is_built_in else {one_line(question) for question, _ in own}
-        return [q for q in task.shuffled(self.seed) if one_line(q.question) not in shown]
+        return [
+            q for q in task.shuffled(self.seed) if q.messages or one_line(q.question) not in shown
+        ]
 
     def for_model(self, config: "DecoderConfig") -> "Settings":
         """With the layers spelled out in order, and no tap or layer twice."""

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jaxsep.data.prompts import Prompt, Prompter, PromptTemplate
 from jaxsep.data.questions import one_line
-from jaxsep.probes.folds import wording_key
+from jaxsep.probes.folds import opening_key
 from jaxsep.runs.folder import Row, Run
 from jaxsep.runs.notes import Notes
 from jaxsep.runs.saving import save_as_they_come
@@ -82,7 +82,7 @@ def _case(row: Row) -> str:
 
 def _related(first: Row, second: Row) -> bool:
     same_passage = first.passage is not None and first.passage == second.passage
-    return same_passage or wording_key(first.question) == wording_key(second.question)
+    return same_passage or opening_key(first) == opening_key(second)
 
 
 def _example_sets(rows: Sequence[Row]) -> dict[str, list[list[Row]]]:

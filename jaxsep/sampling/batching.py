@@ -1,5 +1,6 @@
 """From the scheduled tokens to a step's arrays, and from its results back to the answers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,9 +16,11 @@ from jaxsep.sampling.step import Batch, Draws, Inputs
 
 
 class _Output(NamedTuple):
+    """A row that gives results."""
+
     branch: Branch
-    row: int
     kept: int | None  # its place among the rows whose states are kept
+    first_draw: int
     drawing: list[Answer]
 
 
@@ -26,50 +29,55 @@ class LaneStep:
 
     def __init__(self, chunks: Sequence[Chunk]):
         self.rows = tiling.lay_out(chunks)
-        self.final_lengths = np.zeros(len(self.rows.tokens), np.int32)
+        self.final_lengths = [0] * len(self.rows.tokens)
         self.outputs: list[_Output] = []
-        self.kept: list[int] = []
-        self.draws: list[tuple[int, ...]] = []
+        self.output_rows: list[int] = []
+        self.kept_rows: list[int] = []
+        self.draws: list[tuple[int, int, int, int]] = []  # the first four fields of `Draws`
+        self.is_finite = True
         for span, length, branch in chunks:
-            low, request = self.rows.sights[span].low, branch.generation.request
-            self.final_lengths[low : low + length] = request.longest
-            for offset in range(0 if span.is_shared else length):
-                self._add_output(branch, low + offset, branch.fed + offset)
+            low = self.rows.sights[span].low
+            self.final_lengths[low : low + length] = [branch.generation.final_length] * length
+            if not span.is_shared:
+                for offset in range(length):
+                    self._add_output(branch, low + offset, branch.results + offset)
 
     def _add_output(self, branch: Branch, row: int, number: int) -> None:
         """`number` counts the row's token from the prompt's last, which is 0."""
-        request, written = branch.generation.request, branch.generation.request.written
-        keeps = branch.answers[0].wants_states(number) if number else request.keep_states
-        if written is None:
+        request, index = branch.generation.request, len(self.outputs)
+        keeps = request.keep_states and (not number or branch.answers[0].wants_states(number))
+        if (written := request.written) is None:
             drawing, token = [answer for answer in branch.answers if answer.is_growing], -1
         else:
             drawing, token = (branch.answers, written[number]) if number < len(written) else ([], 0)
-        # Even a prompt with no answer draws once, for the entropy of what would come next.
-        samples = [answer.sample for answer in drawing] or [-1]
-        self.draws += [(len(self.outputs), x, number, token, *request.key) for x in samples]
-        self.outputs.append(_Output(branch, row, len(self.kept) if keeps else None, drawing))
-        self.kept += [row] * keeps
+        kept = len(self.kept_rows) if keeps else None
+        self.outputs.append(_Output(branch, kept, len(self.draws), drawing))
+        self.output_rows.append(row)
+        self.kept_rows += [row] * keeps
+        # Even a row with no answer to extend draws once, for the entropy of what would come next.
+        self.draws += [(index, x.sample, number, token) for x in drawing] or [(index, -1, 0, 0)]
 
     def absorb(self, results: Any) -> list[Generation]:
         """Hands a lane's `Results`, on the host, to its answers. Returns their generations."""
-        drawn, at = list(zip(*(x.tolist() for x in results[:3]), strict=True)), 0
+        tokens, log_probs, entropies = (x.tolist() for x in results[:3])
         advanced: dict[Generation, None] = {}
-        for index, (branch, _, kept, drawing) in enumerate(self.outputs):
-            own, at = drawn[at : at + max(len(drawing), 1)], at + max(len(drawing), 1)
-            if (generation := branch.generation).is_cancelled:
-                continue
+        for index, (branch, kept, first, drawing) in enumerate(self.outputs):
+            self.is_finite &= (is_finite := math.isfinite(entropies[first]))
+            generation = branch.generation
             states = None if kept is None else results.states[kept].copy()
             readout = None if results.readouts is None else results.readouts[index].copy()
-            if not branch.fed:
-                generation.prompt_states, generation.first_entropy = states, own[0][2]
-            branch.fed += 1
+            if not branch.results:
+                generation.prompt_states, generation.first_entropy = states, entropies[first]
+            branch.results += 1
             for answer in branch.answers:
                 answer.observe(states, readout)
-            for answer, found in zip(drawing, own, strict=False):
-                answer.append(*found)
+            for at, answer in enumerate(drawing, first):
+                answer.append(tokens[at], log_probs[at], entropies[at])
+            generation.is_finite &= is_finite
             advanced[generation] = None
         for generation in advanced:
-            generation.is_done = all(answer.is_done for answer in generation.answers)
+            if not generation.is_finite or all(answer.is_done for answer in generation.answers):
+                generation.is_done = True
         return list(advanced)
 
 
@@ -85,59 +93,57 @@ def batches_of(
     Args:
         entries: The size of the cache.
     """
-    tiled = [tiling.tile(step.rows, shapes, window) for step in steps]
-    rows, outputs, kept = (
-        rows_of(steps),
-        *(
-            most and bucket(most)
-            for most in (max(len(x.outputs) for x in steps), max(len(x.kept) for x in steps))
-        ),
-    )
+    tiled, rows = [tiling.tile(step.rows, shapes, window) for step in steps], rows_of(steps)
+    outputs = bucket(max(len(step.outputs) for step in steps))
+    kept = bucket(max(len(step.kept_rows) for step in steps))
     draws = _coarsely(max(len(step.draws) for step in steps), 2 * outputs)
     keys = min(_coarsely(max(len(x.entries) for x in tiled), 16384), entries)
     table = _coarsely(max(y.shape[1] for x in tiled for y in (x.spans, x.tiles)), 4 * rows + 256)
 
     def batch_of(step: LaneStep, own: Tiling) -> Batch:
-        params = [output.branch.generation.request.params for output in step.outputs]
-        drawing = _padded(np.array(step.draws, np.int64).reshape(-1, 6).T, draws, dtype=np.int64)
-        tiles = Tiling(
-            _padded(own.entries, keys),
-            _padded(own.spans, table),
-            _padded(own.tiles, table),
-            _padded(own.bounds, len(shapes) + 1),
-            shapes,
-        )
-        filters = Filters(
-            _padded([x.temperature * bool(x.num_samples) for x in params], outputs, 0, np.float32),
-            _padded([min(x.top_k, 2**30) for x in params], outputs),
-            _padded([x.top_p for x in params], outputs, 1, np.float32),
-        )
         inputs = Inputs(
             _padded(step.rows.tokens, rows),
             _padded(step.rows.positions, rows),
             _padded(step.final_lengths, rows),
             _padded(step.rows.entries, rows, entries),
-            tiles,
+            Tiling(
+                _padded(own.entries, keys),
+                _padded(own.spans, table),
+                _padded(own.tiles, table),
+                _padded(own.bounds, len(shapes) + 1),
+                shapes,
+            ),
         )
-        return Batch(
-            inputs,
-            _padded([output.row for output in step.outputs], outputs),
-            _padded(step.kept, kept),
-            filters,
-            Draws(*drawing[:4].astype(np.int32), keys=drawing[4:].T.astype(np.uint32)),  # type: ignore[misc]
-        )
+        picked = _padded(step.output_rows, outputs), _padded(step.kept_rows, kept)
+        return Batch(inputs, *picked, *_sampling_of(step, outputs, draws))
 
     return list(map(batch_of, steps, tiled))
 
 
+def _sampling_of(step: LaneStep, outputs: int, draws: int) -> tuple[Filters, Draws]:
+    """Looks each request up once, however many rows it has."""
+    places: dict[Generation, int] = {}
+    own = [places.setdefault(x.branch.generation, len(places)) for x in step.outputs]
+    own = _padded(own, outputs, len(places))  # the padding is greedy
+    params = [generation.request.params for generation in places]
+    filters: Any = (
+        np.array([*(x.temperature * bool(x.num_samples) for x in params), 0], np.float32)[own],
+        np.array([*(min(x.top_k, 2**30) for x in params), 1], np.int32)[own],
+        np.array([*(x.top_p for x in params), 1], np.float32)[own],
+    )
+    fields = _padded(np.array(step.draws, np.int32).reshape(-1, 4).T, draws)
+    keys = np.array([*(generation.request.key for generation in places), (0, 0)], np.uint32)
+    return Filters(*filters), Draws._make([*fields, keys[own][fields[0]]])
+
+
 def _coarsely(count: int, least: int) -> int:
     """Rounds up to a power of 4, for tables whose padding costs little."""
-    size = round_up(max(count, least), 256)
+    size = round_up(max(count, least), 256) if least else 0
     return size if size.bit_length() % 2 else 2 * size
 
 
-def _padded(values: Any, size: int, fill: float = 0, dtype: type = np.int32) -> Any:
-    values = np.asarray(values, dtype)
-    padded = np.full((*values.shape[:-1], size), fill, dtype)
+def _padded(values: Any, size: int, fill: int = 0) -> Any:
+    values = np.asarray(values, np.int32)
+    padded = np.full((*values.shape[:-1], size), fill, np.int32)
     padded[..., : values.shape[-1]] = values
     return padded

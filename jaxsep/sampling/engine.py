@@ -3,14 +3,14 @@
 import operator
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxsep.errors import InputError
 from jaxsep.models import attention_kernels, lanes
-from jaxsep.models.attention import KeyValue, TileShape
+from jaxsep.models.attention import TileShape
 from jaxsep.models.decoder import Decoder, Sites
 from jaxsep.sampling import batching
 from jaxsep.sampling.generation import Generation, TokenRequest
@@ -42,7 +42,8 @@ class Engine:
         self._mesh = lanes.mesh_of(model.embedding[...])
         self._step, self._lock = Step(model, self._mesh, sites, readout), threading.RLock()
         self._schedulers: list[Scheduler] = []
-        self._reset()
+        self._cache: list[Any] = []  # a KeyValue for each layer
+        self.reset()
 
     @property
     def is_idle(self) -> bool:
@@ -67,16 +68,24 @@ class Engine:
         generation = Generation.of(request, self._reads_out)
         with self._lock:
             costs = {x: x.cost(generation) for x in self._schedulers}
-            lane = min(costs, key=lambda x: costs[x] + x.waiting_tokens + x.tree.unfed)
+            lane = min(costs, key=lambda x: costs[x] + x.load)
             lane.add(generation, costs[lane])
         return generation
 
     def cancel(self, generation: Generation) -> None:
-        """Stops a request, and frees its part of the cache."""
+        """Stops a request. The next step frees its part of the cache."""
+        generation.cancel()
+
+    def resize(self, size: EngineSize) -> None:
+        """Goes on with an empty cache of this size, and cancels requests too long for it."""
         with self._lock:
-            generation.is_cancelled = not generation.is_done
+            self._finish_step()
+            self.size, self._cache = size, []
             for scheduler in self._schedulers:
-                scheduler.remove(generation)
+                scheduler.restart(size)
+                for generation in scheduler.generations:
+                    if generation.request.longest > size.cache:
+                        generation.cancel()
 
     def step(self) -> list[Generation]:
         """Finishes the step under way, and returns the generations that it advanced.
@@ -88,7 +97,7 @@ class Engine:
                 advanced = self._finish_step()
                 self._start_step()
             except BaseException:  # after an interrupt the cache may be half written
-                self._reset()
+                self.reset()
                 raise
         return advanced
 
@@ -109,7 +118,7 @@ class Engine:
                 if not running:
                     return
                 self.step()
-                for generation in [x for x in running if x.is_done or x.is_cancelled]:
+                for generation in [x for x in running if x.is_done]:
                     if generation.is_cancelled:
                         raise RuntimeError("Generation was cut short by an earlier failure.")
                     yield running.pop(generation), generation
@@ -117,13 +126,14 @@ class Engine:
             for generation in running:
                 self.cancel(generation)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
+        """Cancels every request, and frees the cache."""
         for scheduler in self._schedulers:
             for generation in scheduler.generations:
-                generation.is_cancelled = not generation.is_done
+                generation.cancel()
         long_after = self.model.config.rope.long_after
         self._schedulers = [Scheduler(self.size, long_after) for _ in self._mesh.devices]
-        self._cache: list[KeyValue] = []
+        self._cache = []
         self._under_way: tuple[list[batching.LaneStep], Results] | None = None
 
     def _finish_step(self) -> list[Generation]:
@@ -134,9 +144,13 @@ class Engine:
         for lane, (step, scheduler) in enumerate(zip(steps, self._schedulers, strict=True)):
             advanced += step.absorb(jax.tree.map(operator.itemgetter(lane), results))
             scheduler.advance()
-        return advanced
+        if not all(step.is_finite for step in steps):  # a NaN spreads to other prompts' keys
+            self.resize(self.size)
+        return [generation for generation in advanced if not generation.is_cancelled]
 
     def _start_step(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler.remove_done()
         steps = [batching.LaneStep(scheduler.schedule()) for scheduler in self._schedulers]
         if not any(step.rows.tokens for step in steps):
             return
@@ -150,7 +164,7 @@ class Engine:
     def _grow(self, entries: int) -> None:
         """A layer at a time, so that only one is ever held twice."""
         resized = self._step.programs.resized(entries)
-        self._cache = self._cache or [None] * self.model.config.num_layers  # type: ignore[list-item]
+        self._cache = self._cache or [None] * self.model.config.num_layers
         for layer in range(len(self._cache)):
             self._cache[layer] = jax.block_until_ready(resized(None, self._cache[layer]))
 

@@ -28,7 +28,7 @@ class TokenRequest(NamedTuple):
     def longest(self) -> int:
         """How many tokens the prompt has with its longest answer."""
         new = self.params.max_new_tokens + (self.thinking.limit if self.thinking else 0)
-        return len(self.prompt) + max(new, len(self.written or ()))
+        return len(self.prompt) + (new if self.written is None else len(self.written))
 
 
 class Answer:
@@ -54,7 +54,7 @@ class Answer:
         self.length, self.is_growing = 0, True
         self.thought = Thought(request.thinking) if request.thinking else None
         self._keep_states, self._reads_out = keep_states, reads_out
-        self._stop_state, self._fed = 0, 0
+        self._stop_state, self._observed = 0, 0
         self._states: dict[int, States] = {}  # of the tokens that may turn out to be the last
 
     @property
@@ -65,7 +65,7 @@ class Answer:
     def is_done(self) -> bool:
         """An answer that has stopped may yet have to feed its last token, for that one's states."""
         needs_states = self._keep_states or self._reads_out
-        return not self.is_growing and not (needs_states and self._fed < self.length)
+        return not self.is_growing and not (needs_states and self._observed < self.length)
 
     @property
     def last_states(self) -> States | None:
@@ -81,13 +81,13 @@ class Answer:
 
     def observe(self, states: States | None, readout: Float[np.ndarray, "..."] | None) -> None:
         """Takes what the model computed on being fed the latest token."""
-        if self._fed == len(self.tokens) or self.is_thinking:
+        if self._observed == len(self.tokens) or self.is_thinking:
             return
-        self._fed = len(self.tokens)
+        self._observed = len(self.tokens)
         if states is not None and self._keep_states:
             if self._stop_state == NO_STOP_BEGUN:
                 self._states.clear()
-            self._states[self._fed] = states
+            self._states[self._observed] = states
         if readout is not None:
             self.readouts.append(readout)
 
@@ -100,44 +100,46 @@ class Answer:
             self.length = len(self.tokens)
             self.is_growing = self.length < len(request.written)
         elif self.thought and self.thought.takes(token):
-            self._think()
+            self._think(self.thought.thinking.limit)
         else:
-            self._stop_state = int(stop.transitions[self._stop_state, token])
+            self._stop_state = stop.transitions.item(self._stop_state, token)
             if self._stop_state < 0 or len(self.tokens) >= request.params.max_new_tokens:
                 ends = np.array(len(self.tokens)), np.array(self._stop_state)
                 self._finish(int(stop.answer_lengths(np.array(self.tokens), *ends)))
 
-    def _think(self) -> None:
-        """Moves the tokens so far to the reasoning. If that is cut, the last ends the answer."""
-        assert self.thought
-        is_ended = self.request.stop.ends[self.tokens[-1]]
-        is_cut = is_ended or len(self.reasoning) + len(self.tokens) >= self.thought.thinking.limit
-        moved = len(self.tokens) - bool(is_cut and self.is_thinking)
-        self.reasoning += self.tokens[:moved]
-        del self.tokens[:moved], self.log_probs[:moved], self.entropies[:moved]
-        self.readouts, self._states, self._stop_state, self._fed = [], {}, 0, 0
-        if self.tokens:
+    def _think(self, limit: int) -> None:
+        """Moves the tokens so far to the reasoning, and starts the answer afresh."""
+        last = self.tokens[-1], self.log_probs[-1], self.entropies[-1]
+        self.reasoning += self.tokens
+        self.tokens, self.log_probs, self.entropies, self.readouts = [], [], [], []
+        self._states, self._stop_state, self._observed = {}, 0, 0
+        if self.is_thinking and (self.request.stop.ends[last[0]] or len(self.reasoning) >= limit):
+            # No answer will come. Like any empty one, it has the token that ended it.
+            self.tokens, self.log_probs, self.entropies = (
+                [self.reasoning.pop()],
+                [last[1]],
+                [last[2]],
+            )
             self._finish(0)
 
     def _finish(self, length: int) -> None:
         self.length, self.is_growing = length, False
         counted = length or len(self.tokens)
-        # A NaN stays even where it does not count, since it may be what ended the answer.
-        if not np.isnan(self.entropies[-1]):
-            del self.log_probs[counted:], self.entropies[counted:]
-        del self.readouts[length:]
+        del self.log_probs[counted:], self.entropies[counted:], self.readouts[length:]
 
 
 @dataclasses.dataclass(eq=False)
 class Generation:
-    """What `Engine.submit` returns. Each step adds to it, until it is done or cancelled."""
+    """What `Engine.submit` returns. Each step adds to it, until it is done."""
 
     request: TokenRequest
     answers: list[Answer]  # the greedy one, and then the samples; or the written one
-    first_entropy: float = np.nan  # of the distribution after the prompt
+    final_length: int  # decides the rotation. A written answer gets that of a generated one.
+    first_entropy: float = 0.0  # of the distribution after the prompt
     prompt_states: States | None = None  # of the prompt's last token
-    is_done: bool = False
+    is_done: bool = False  # for any reason
     is_cancelled: bool = False
+    is_finite: bool = True  # a NaN ends it at once
 
     @classmethod
     def of(cls, request: TokenRequest, reads_out: bool) -> "Generation":
@@ -148,7 +150,14 @@ class Generation:
             for number, sample in enumerate(samples)
         ]
         answers[0].is_growing = request.written != ()
-        return cls(request, answers)
+        return cls(
+            request, answers, max(request.longest, len(request.prompt) + params.max_new_tokens)
+        )
+
+    def cancel(self) -> None:
+        """Marks it alone, which is safe at any moment. The engine's next step removes it."""
+        if not self.is_done:
+            self.is_done = self.is_cancelled = True
 
     @property
     def answer_states(self) -> States | None:

@@ -3,39 +3,27 @@
 import dataclasses
 import functools
 import itertools
-import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
-from jaxsep import hosts
 from jaxsep.data.limits import check_text
 from jaxsep.data.messages import chat_of
 from jaxsep.data.prompts import FREE_FORM, Prompt, Prompter, PromptTemplate
 from jaxsep.data.questions import digest
 from jaxsep.data.records import Record
 from jaxsep.errors import InputError, require_finite
-from jaxsep.models import decoder_loading, memory
-from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.models.decoder import Decoder, Sites
-from jaxsep.models.layers import resolve_dtype
 from jaxsep.ordering import in_order
-from jaxsep.resources import Resources
 from jaxsep.sampling import stopping
-from jaxsep.sampling.engine import Engine
 from jaxsep.sampling.generation import Answer, Generation, States, TokenRequest
 from jaxsep.sampling.params import SamplingParams
+from jaxsep.sampling.planned_model import PlannedModel
 from jaxsep.sampling.reasoning import Thinking, thinking_marks
-from jaxsep.sampling.sizing import EngineSize, Footprint
-from jaxsep.sampling.step import Readout
 from jaxsep.text.answers import Reply
 
 Item = TypeVar("Item")
-JudgeBytes = Callable[[jnp.dtype, int, int], int]  # of a dtype, a model axis and an allowance
 _STOP_TABLES = 16  # kept at once
 
 
@@ -58,6 +46,10 @@ class Request:
     name: str = "A request"
     seed_parts: tuple[object, ...] | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.params, SamplingParams) or not isinstance(self.answer, str | None):
+            raise InputError("Expected `params` as a jaxsep.SamplingParams, and `answer` as text.")
+
 
 class Response(NamedTuple):
     """What a request gave. Its lists hold the greedy answer, and then each sample."""
@@ -74,7 +66,7 @@ class Response(NamedTuple):
         return self.replies[0].text
 
 
-class LanguageModel:
+class LanguageModel(PlannedModel):
     """A model with its tokenizer, chat template, stop strings, KV cache and memory plan.
 
     The weights load once, when the first request has been found to fit.
@@ -84,44 +76,15 @@ class LanguageModel:
         dtype: By default bfloat16 on accelerators and float32 on a CPU.
         mesh: (data, model). By default as many copies as the devices hold.
         device_memory: The bytes to plan for on each device. By default what the devices report.
-        taps: With `layers`, the states that requests can keep. `layers=None` is every layer.
+        taps: With `layers`, the states that requests can keep. By default there are none, and
+            `layers=None` is every layer.
         readout: A pure function of one token's states, [taps, layers, D]. It runs on the device,
             and each answer's `readouts` hold its result for each token.
     """
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str] | Checkpoint,
-        dtype: DTypeLike | None = None,
-        *,
-        mesh: tuple[int, int] | None = None,
-        device_memory: int | None = None,
-        taps: Sequence[str] = ("hidden",),
-        layers: Sequence[int] | None = (),
-        readout: Readout | None = None,
-    ):
-        self.checkpoint = model if isinstance(model, Checkpoint) else Checkpoint.open(str(model))
-        self.config, self.dtype = decoder_loading.read_config(self.checkpoint), resolve_dtype(dtype)
-        self.sites, self._readout = Sites.of(self.config, taps, layers), readout
-        self._resources = Resources(mesh, device_memory)
-        self.judge_bytes: JudgeBytes = lambda *_: 0  # what a plan leaves for a judge
-        self._devices: np.ndarray | None = None
-        self._size: EngineSize | None = None
-        self._longest = 1
-        self._engine: Engine | None = None
-        self._submitted = weakref.WeakKeyDictionary[Generation, Request]()
-        self._stop_table = functools.lru_cache(_STOP_TABLES)(
-            lambda stop: stopping.stop_table(self.config, self.tokenizer, stop)
-        )
-
     @property
     def tokenizer(self) -> Any:
         return self.checkpoint.tokenizer
-
-    @property
-    def identity(self) -> tuple[str, str]:
-        """The revision and the dtype, which decide what it computes."""
-        return self.checkpoint.revision, self.dtype.name
 
     @functools.cached_property
     def thinking_marks(self) -> tuple[str, str] | None:
@@ -130,11 +93,23 @@ class LanguageModel:
 
     def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
         """Yields a response for each request, in input order. Requests are taken as needed."""
-        return in_order(self.as_completed(enumerate(requests)))
+        return self._in_order(requests, are_written=False)
 
     def read(self, requests: Iterable[Request]) -> Iterator[Response]:
         """Yields what `generate` would have, had the model drawn each request's `answer`."""
-        return self.generate(dataclasses.replace(x, answer=x.answer or "") for x in requests)
+        return self._in_order(requests, are_written=True)
+
+    def _in_order(self, requests: Iterable[Request], are_written: bool) -> Iterator[Response]:
+        def checked(request: Request) -> Request:
+            if not isinstance(request, Request):
+                raise InputError(f"Expected a jaxsep.Request; got {type(request).__name__}.")
+            if (request.answer is not None) != are_written:
+                raise InputError("Give a request an answer for `read`, and none for `generate`.")
+            return request
+
+        if isinstance(requests, Request):
+            raise InputError("Expected a list of requests; got one. Put it in brackets.")
+        return in_order(self.as_completed(enumerate(map(checked, requests))))
 
     def as_completed(
         self, requests: Iterable[tuple[Item, Request] | None]
@@ -165,12 +140,9 @@ class LanguageModel:
     def _response(self, request: Request, generation: Generation) -> Response:
         prompt, answers = self._prompt_of(request), generation.answers
         states = generation.prompt_states, generation.answer_states
-        numbers = [x for answer in answers for x in (answer.log_probs, answer.entropies)]
-        # A NaN spreads among the prompts of a step.
         work = f"{request.name[:1].lower()}{request.name[1:]}, or one read with it"
-        require_finite("The model", work, *numbers, *(x for x in states if x is not None))
-        if generation.is_done:
-            require_finite("The model", work, generation.first_entropy)
+        numbers = [0 if generation.is_finite else np.nan, *(x for x in states if x is not None)]
+        require_finite("The model", work, *numbers)
         stop = request.params.stop if prompt.written is None else ()
         said = [[] if answer.is_thinking else answer.tokens for answer in answers]
         replies = [
@@ -182,74 +154,28 @@ class LanguageModel:
         replies = replies if prompt.written is None else [Reply(replies[0].text)]
         return Response(prompt, replies, answers, generation.first_entropy, *states)
 
-    def needs(self, longest: int, model_devices: int) -> dict[str, int]:
-        """Returns the least bytes that a device needs, by use, for a request of so many tokens."""
-        weights = memory.weight_bytes(self._shapes, self.dtype, model_devices)
-        return {"weights": weights, "cache": self._footprint(model_devices).least(longest)}
+    def inert(self, text: str) -> str:
+        """Returns a text that cannot pass for a special token, to put inside a prompt."""
+        return self._prompters[0].inert(text)
 
-    def plan(self, longest: int = 1, *, one_copy: bool = False) -> memory.Plan:
-        """Divides the devices' memory between this model and a judge, or refuses what cannot fit.
-
-        Args:
-            longest: The most tokens in a prompt with its answer.
-            one_copy: Whether to use as few devices as hold the model, unless a mesh was asked for.
-        """
-        available, longest = memory.available(self._resources), max(longest, self._longest)
-
-        def needs(model_devices: int) -> dict[str, int]:
-            judge = self.judge_bytes(self.dtype, model_devices, memory.judge_allowance(available))
-            return self.needs(longest, model_devices) | ({"entailment": judge} if judge else {})
-
-        plan = memory.plan(self.checkpoint.name, needs, available, self._resources.mesh, one_copy)
-        self._resources = Resources(plan.mesh, available)  # the weights stay where they first go
-        self.place(plan.team, plan.spare + needs(plan.mesh[1])["cache"], longest)
-        return plan
-
-    def make_room_for(self, judge_bytes: JudgeBytes) -> memory.Plan:
-        """Plans again, with a judge beside the model."""
-        self.judge_bytes = judge_bytes
-        return self.plan()
-
-    def place(self, team: hosts.Team, cache_bytes: int, longest: int) -> None:
-        """Takes these devices, and so many bytes of each besides the weights."""
-        self._devices, self._longest = team.devices, longest
-        self._size = self._footprint(team.devices.shape[1]).largest(cache_bytes, longest)
-        if self._engine and self._engine.size != self._size:
-            self._engine = Engine(self._engine.model, self._size, self.sites, self._readout)
+    def within_context(self, params: SamplingParams, prompt: Prompt) -> SamplingParams:
+        """Returns them with a token limit that leaves room for the prompt and any thinking."""
+        left = self.config.context - len(prompt.tokens)
+        left //= 2 if params.max_thinking_tokens and self.thinking_marks else 1
+        return dataclasses.replace(params, max_new_tokens=min(params.max_new_tokens, max(left, 1)))
 
     def longest(self, request: Request) -> int:
         """Returns the tokens in a request's prompt and longest answer. Needs no weights."""
         return self._in_tokens(request, self._prompt_of(request)).longest
 
-    @property
-    def is_planned(self) -> bool:
-        return self._size is not None
-
-    @property
-    def room(self) -> int:
-        """The most tokens in a prompt with its answer, given the context and any plan."""
-        return min(self.config.context, self._size.cache if self._size else self.config.context)
-
-    def load(self) -> Engine:
-        """Loads the weights, unless that is done, and returns the engine."""
-        if not self.is_planned:
-            self.plan()
-        assert self._size
-        if self._engine is None:
-            model = decoder_loading.load_decoder(self.checkpoint, self.dtype, self._devices)
-            self._engine = Engine(model, self._size, self.sites, self._readout)
-        return self._engine
-
-    def unload(self) -> None:
-        """Frees the devices. A later request loads the weights again."""
-        self._engine = None
+    @functools.cached_property
+    def _submitted(self) -> weakref.WeakKeyDictionary[Generation, Request]:
+        return weakref.WeakKeyDictionary()
 
     @functools.cached_property
-    def _shapes(self) -> Decoder:
-        return Decoder(self.config)
-
-    def _footprint(self, model_devices: int) -> Footprint:
-        return Footprint(self.config, self.dtype, self.sites, model_devices)
+    def _stop_table(self) -> Callable[[Sequence[str]], stopping.StopTable]:
+        table = functools.partial(stopping.stop_table, self.config, self.tokenizer)
+        return functools.lru_cache(_STOP_TABLES)(table)
 
     @functools.cached_property
     def _prompters(self) -> tuple[Prompter, Prompter]:
@@ -268,7 +194,7 @@ class LanguageModel:
         check_text(request.answer or "", request.name, "answer")
         if isinstance(given, str):
             check_text(given, request.name, "prompt")
-            return for_texts.continued(for_texts.inert(given), request.answer)
+            return for_texts.continued(given, request.answer)
         if not isinstance(given, list | tuple):
             raise InputError(f"Expected a text or a list of messages; got {type(given).__name__}.")
         messages = chat_of(Record(request.name, {"messages": list(given)}), "messages")
@@ -277,8 +203,8 @@ class LanguageModel:
         return for_messages.prompt(messages, answer=request.answer)
 
     def _prepared(self, item: Item, request: Request) -> tuple[tuple[Item, Request], TokenRequest]:
-        if not isinstance(request, Request):
-            raise InputError(f"Expected a jaxsep.Request; got {type(request).__name__}.")
+        if request.keep_states and not self.sites.layers:
+            raise InputError("To keep states, give the LanguageModel `layers`, such as [-1].")
         request = dataclasses.replace(request, prompt=(prompt := self._prompt_of(request)))
         tokens = self._in_tokens(request, prompt)
         if not self.is_planned:

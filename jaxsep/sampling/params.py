@@ -2,6 +2,9 @@
 
 import dataclasses
 import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
 
 from jaxsep.defaults import THINKING_TOKENS
 from jaxsep.errors import InputError
@@ -21,7 +24,7 @@ class SamplingParams:
         seed: With the prompt, it decides all that is random.
         stop: Strings that end an answer, besides the model's end tokens.
         max_thinking_tokens: How long a reasoning model may think before its answer. With 0, any
-            thinking counts as part of the answer.
+            thinking is taken for the answer.
     """
 
     max_new_tokens: int = 256
@@ -31,10 +34,12 @@ class SamplingParams:
     top_k: int = 50
     top_p: float = 0.9
     seed: int = 0
-    stop: tuple[str, ...] = ()
+    stop: Sequence[str] = ()
     max_thinking_tokens: int = THINKING_TOKENS
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _plain(getattr(self, field.name), field))
         if min(self.max_new_tokens, self.num_answers) < 1 or self.num_samples < 0:
             raise InputError(
                 "Expected at least one new token and one answer; "
@@ -51,3 +56,15 @@ class SamplingParams:
     @property
     def num_answers(self) -> int:
         return self.num_samples + self.greedy
+
+
+def _plain(value: Any, field: dataclasses.Field[Any]) -> Any:
+    """Returns a value in the type of its field's default, which can be hashed and stored."""
+    kind: Any = type(field.default)
+    if kind is tuple:
+        if isinstance(value, list | tuple) and all(x and isinstance(x, str) for x in value):
+            return tuple(value)
+        raise InputError(f"Expected {field.name} as a list of non-empty strings; got {value!r}.")
+    if not isinstance(value, numbers.Real if kind is float else numbers.Integral):
+        raise InputError(f"Expected {field.name} of type {kind.__name__}; got {value!r}.")
+    return kind(value)

@@ -10,6 +10,8 @@ from jaxsep.sampling.generation import Answer, Generation
 from jaxsep.sampling.prefix_tree import PrefixTree, Span
 from jaxsep.sampling.sizing import EngineSize
 
+_TOKENS_AHEAD = 32  # a guess, for an answer that is running
+
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Branch:
@@ -17,7 +19,7 @@ class Branch:
 
     generation: Generation
     answers: list[Answer]
-    fed: int = 0  # how many tokens have given results, counting from the prompt's last
+    results: int = 0  # how many tokens have given results, counting from the prompt's last
     span: Span | None = None  # its latest tokens, while it runs
 
 
@@ -48,31 +50,39 @@ class Scheduler:
     def is_idle(self) -> bool:
         return not (self._running or self._waiting)
 
+    @property
+    def load(self) -> int:
+        """About how many tokens it has yet to feed."""
+        return self.waiting_tokens + self.tree.unfed + _TOKENS_AHEAD * len(self._running)
+
     def cost(self, generation: Generation) -> int:
         """Returns how many tokens it would have to feed here before its first new one."""
         request = generation.request
-        known = self.tree.known(request.prompt[:-1], request.longest > self._long_after)
+        known = self.tree.known(request.prompt[:-1], generation.final_length > self._long_after)
         return len(request.prompt) + len(request.written or ()) - known
 
     def add(self, generation: Generation, cost: int) -> None:
         self._waiting.append((Branch(generation, generation.answers), cost))
         self.waiting_tokens += cost
 
-    def remove(self, generation: Generation) -> None:
+    def remove_done(self) -> None:
         for branch in self._running:
-            if branch.generation is generation:
+            if branch.generation.is_done:
                 self._stop(branch)
-        self._running = [x for x in self._running if x.generation is not generation]
-        self._waiting = collections.deque(
-            x for x in self._waiting if x[0].generation is not generation
-        )
+        self._running = [branch for branch in self._running if branch.span]
+        self._waiting = collections.deque(x for x in self._waiting if not x[0].generation.is_done)
         self.waiting_tokens = sum(cost for _, cost in self._waiting)
+
+    def restart(self, size: EngineSize) -> None:
+        """Forgets the cache. What was running will feed its tokens again."""
+        while self._running:
+            self._preempt()
+        self.tree, self._width = PrefixTree(size.cache), size.width
 
     def schedule(self) -> list[Chunk]:
         """Returns as many tokens as a step has rows for, each after those that it attends to."""
         while self.tree.used > self.tree.limit:
-            self._stop(youngest := self._running.pop())
-            self._waiting.appendleft((youngest, 0))
+            self._preempt()
         self._admit()
         chunks, room = [], self._width
         for branch in self._running:
@@ -92,7 +102,7 @@ class Scheduler:
     def _forks(self, branch: Branch) -> list[Branch]:
         span = branch.span
         assert span
-        if span.unfed:
+        if span.unfed or branch.generation.is_done:
             return [branch]
         by_token = collections.defaultdict(list)
         for answer in branch.answers:
@@ -103,7 +113,7 @@ class Scheduler:
             self.tree.append(span, token)
             return [branch]
         forks = [
-            Branch(branch.generation, answers, branch.fed, self.tree.branch(span, [token]))
+            Branch(branch.generation, answers, branch.results, self.tree.branch(span, [token]))
             for token, answers in by_token.items()
         ]
         self._stop(branch)
@@ -115,7 +125,7 @@ class Scheduler:
             return
         expected = sum(map(_expected_growth, self._running))
         while self._waiting and self.tree.unfed < self._width:
-            self._start(branch := self._waiting[0][0])
+            self._start(branch := self._waiting[0][0])  # which shows how much of it is new
             expected += _expected_growth(branch)
             if self._running and self.tree.used + expected > self.tree.limit:
                 self._stop(branch)
@@ -127,10 +137,14 @@ class Scheduler:
         request, answer = branch.generation.request, branch.answers[0]
         after = request.written or (*answer.reasoning, *answer.tokens)
         tokens = np.append(request.prompt, np.array(after, np.int32))
-        own = len(request.prompt) - 1 + branch.fed
-        shared = self.tree.acquire(tokens[:own], request.longest > self._long_after)
+        own = len(request.prompt) - 1 + branch.results
+        shared = self.tree.acquire(tokens[:own], branch.generation.final_length > self._long_after)
         branch.span = self.tree.branch(shared, tokens[own:].tolist())
-        self.tree.release(shared)
+        self.tree.release(shared)  # the branch now holds it
+
+    def _preempt(self) -> None:
+        self._stop(youngest := self._running.pop())
+        self._waiting.appendleft((youngest, 0))
 
     def _stop(self, branch: Branch) -> None:
         assert branch.span
@@ -149,5 +163,5 @@ def _unfed_spans(branch: Branch) -> list[Span]:
 def _expected_growth(branch: Branch) -> int:
     """Answers end at different times, so on average each needs half of what it may still draw."""
     request = branch.generation.request
-    left = request.params.max_new_tokens - len(branch.answers[0].tokens)
+    left = request.longest - len(request.prompt) - branch.results
     return len(branch.answers) * left // 2 if request.written is None else 0

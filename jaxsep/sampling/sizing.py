@@ -25,8 +25,8 @@ def round_up(count: int, least: int = 1) -> int:
 
 
 def bucket(count: int) -> int:
-    """Rounds up to 1, 4, 8, 16, 32, 48, 64, 96, 128 and so on."""
-    size = round_up(count, 4) if count > 1 else 1
+    """Rounds up to 0, 1, 4, 8, 16, 32, 48, 64, 96, 128 and so on."""
+    size = round_up(count, 4) if count > 1 else count
     return size * 3 // 4 if 32 < count <= size * 3 // 4 else size
 
 

@@ -102,7 +102,6 @@ class Step:
         return {tap: taps[tap] for tap in self._sites.taps if layer in self._sites.layers}
 
 
-@functools.cache
 class Programs:
     """A program's first argument is shared by the lanes."""
 

@@ -26,6 +26,16 @@ class Sight:
     high: int = 0
 
 
+@dataclasses.dataclass(slots=True)
+class _Block:
+    """Keys that are listed together, and the rows that see any of them."""
+
+    low: int
+    high: int
+    first_key: int
+    keys: int
+
+
 class Rows(NamedTuple):
     tokens: "array.array[int]"
     positions: "array.array[int]"
@@ -65,7 +75,7 @@ def tile(rows: Rows, shapes: Sequence[TileShape], window: int | None) -> Tiling:
         by_shape[_suited(sight, shapes)].append(sight)
     entries, spans, tiles, bounds = array.array("i"), [], [], [0]
     for shape, sights in zip(shapes, by_shape, strict=True):
-        blocks: list[list[int]] = []  # the first row, the end of the rows, the first key, the keys
+        blocks: list[_Block] = []
         for sight in sights:
             span, low, high = sight.span, sight.low, sight.high
             skipped = (
@@ -76,9 +86,7 @@ def tile(rows: Rows, shapes: Sequence[TileShape], window: int | None) -> Tiling:
                 _add_blocks(blocks, shape, sight, len(entries), count)
                 entries += span.entries[skipped:]
         tiles += [
-            (row, key, count)
-            for low, high, key, count in blocks
-            for row in range(low, high, shape.rows)
+            (row, x.first_key, x.keys) for x in blocks for row in range(x.low, x.high, shape.rows)
         ]
         bounds.append(len(tiles))
     tables = (np.array(x, np.int32).reshape(-1, n).T for x, n in ((spans, 5), (tiles, 3)))
@@ -95,15 +103,16 @@ def _suited(sight: Sight, shapes: Sequence[TileShape]) -> int:
 
 
 def _add_blocks(
-    blocks: list[list[int]], shape: TileShape, sight: Sight, first_key: int, count: int
+    blocks: list[_Block], shape: TileShape, sight: Sight, first_key: int, count: int
 ) -> None:
     """Cuts a span's keys into blocks. It first fills the last one, if that takes no more tiles."""
     done = 0
     if blocks:
-        low, high, _, held = last = blocks[-1]
-        if low <= sight.low and sight.high <= high + (low - high) % shape.rows:
-            done = min(count, shape.keys - held)
-            last[1], last[3] = max(high, sight.high), held + done
+        last = blocks[-1]
+        reach = last.high + (last.low - last.high) % shape.rows  # the end of its last tile
+        if last.low <= sight.low and sight.high <= reach:
+            done = min(count, shape.keys - last.keys)
+            last.high, last.keys = max(last.high, sight.high), last.keys + done
     for start in range(done, count, shape.keys):
         low = sight.low + max(start - (count - sight.new), 0)  # no row sees a later one's key
-        blocks.append([low, sight.high, first_key + start, min(count - start, shape.keys)])
+        blocks.append(_Block(low, sight.high, first_key + start, min(count - start, shape.keys)))

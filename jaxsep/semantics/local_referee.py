@@ -23,6 +23,8 @@ class LocalReferee:
 
     def replies(self, prompts: Sequence[str]) -> list[str]:
         is_chat = bool(self.model.tokenizer.chat_template)
-        asked = ([{"role": "user", "content": x}] if is_chat else x for x in prompts)
+        asked = (
+            [{"role": "user", "content": x}] if is_chat else self.model.inert(x) for x in prompts
+        )
         requests = (Request(x, REPLY, name="A question for the judge") for x in asked)
         return [response.text for response in self.model.generate(requests)]

@@ -33,7 +33,9 @@ class Signals:
         settings = run.manifest["settings"]
         self.disagreements = np.array([evidence.disagreement(row, settings) for row in rows])
         # A repeat would predict its twin, and make the weakest penalty look best.
-        last = {(wording_key(row.question), row.passage): n for n, row in enumerate(rows)}
+        systems = (tuple(text for role, text in x.messages if role == "system") for x in rows)
+        keys = zip(map(wording_key, rows), (row.passage for row in rows), systems, strict=True)
+        last = {key: n for n, key in enumerate(keys)}
         self._distinct = np.isin(np.arange(len(rows)), list(last.values()))
         # Each is asked for more than once.
         self.head, self.tested = functools.cache(self._head), functools.cache(self._tested)
