@@ -10,7 +10,7 @@ import pytest
 
 import jaxsep
 from jaxsep.models import lanes
-from jaxsep.sampling import batching
+from jaxsep.sampling import batching, prefix_tree
 from jaxsep.sampling.scheduler import Scheduler
 from jaxsep.sampling.stopping import end_token_table, replies_of
 from tests import references, tiny
@@ -232,6 +232,23 @@ def test_an_interrupt_cancels_what_runs_and_the_engine_goes_on(model, ends, monk
             engine.step()
     assert (cut.is_cancelled, engine.is_idle) == (True, True)
     assert_same(finish(engine, requests), finish(engine_for(model), requests))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_no_step_copies_the_cache(llama, ends, dtype, monkeypatch):
+    monkeypatch.setattr(prefix_tree, "_FIRST_SIZE", 2**19)
+    engine = engine_for(jaxsep.load_model(llama, dtype), cache=2**19)
+    layer, scratch = engine._step.programs.layer, {}
+
+    def measured(*arguments):
+        if (rows := arguments[2].shape[1]) not in scratch:
+            scratch[rows] = layer.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+        return layer(*arguments)
+
+    engine._step.programs.layer = measured
+    finish(engine, [request_for(list(range(3, 36)), ends, 1)])
+    assert len(scratch) == 2  # a full step, and a lone token
+    assert max(scratch.values()) < engine._cache[0].keys.nbytes / 4
 
 
 def test_a_nan_fails_its_step_and_no_later_request(llama, model, ends):

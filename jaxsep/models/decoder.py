@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsep.errors import InputError, require
 from jaxsep.models.attention import Attention, KeyValue, PaddedAttention
-from jaxsep.models.layers import Linear, RMSNorm, product, weight
+from jaxsep.models.layers import Linear, RMSNorm, project, weight
 from jaxsep.models.rope import Rope, Rotation, rotate
 
 TAPS = ("hidden", "residual", "mlp")
@@ -111,8 +111,8 @@ class Block(nnx.Module):
         batch, head_dim = x.shape[:-1], self.config.head_dim
         normed = self.attention_norm(x)
         queries, keys, values = (
-            project(normed).reshape(*batch, -1, head_dim)
-            for project in (self.query, self.key, self.value)
+            linear(normed).reshape(*batch, -1, head_dim)
+            for linear in (self.query, self.key, self.value)
         )
         queries = rotate(queries, rotation) * head_dim**-0.5
         queries = queries.reshape(*batch, self.config.num_kv_heads, -1, head_dim)
@@ -191,7 +191,7 @@ class Decoder(nnx.Module):
 def logits_of(
     final: Float[Array, "*batch D"], unembedding: Float[Array, "V D"]
 ) -> Float[Array, "*batch V"]:
-    return product("...d,vd->...v", final, unembedding, jnp.float32)
+    return project(final, unembedding, jnp.float32, few_rows=32)  # more would be slow to transpose
 
 
 def as_batch(

@@ -1,5 +1,7 @@
 """Building blocks. They are created as shapes alone; `weights.fill` gives them their values."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -50,24 +52,27 @@ class Linear(nnx.Module):
         self.bias = weight(outputs, axes=axes[:1]) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        rows = x.reshape(-1, x.shape[-1])
-        y = jax.lax.platform_dependent(rows, self.weight[...], cpu=_on_cpu, default=_elsewhere)
-        y = y.reshape(*x.shape[:-1], -1)
+        y = project(x, self.weight[...], x.dtype)
         return y if self.bias is None else y + broadcast_last(self.bias[...], y)
 
 
-def _elsewhere(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
-    return product("ri,oi->ro", x, w)
+def project(
+    x: Float[Array, "*batch i"], w: Float[Array, "o i"], dtype: DTypeLike, few_rows: int = 256
+) -> Float[Array, "*batch o"]:
+    """Returns `x @ w.T`, in the form that suits the platform."""
 
+    def on_cpu(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
+        """The result is float32 at first, or a CPU would make a float32 copy of a bfloat16 `w`."""
+        if len(x) > few_rows:
+            return product("ri,oi->ro", x, w, jnp.float32).astype(dtype)
+        # A CPU repacks a product's right side on every call, so a few rows should be that side.
+        # The barriers keep the compiler from swapping the sides back.
+        barrier = jax.lax.optimization_barrier
+        return barrier(product("oi,ir->or", w, barrier(x.T), jnp.float32)).T.astype(dtype)
 
-def _on_cpu(x: Float[Array, "R i"], w: Float[Array, "o i"]) -> Float[Array, "R o"]:
-    """The result is float32 at first, or a CPU would make a float32 copy of a bfloat16 weight."""
-    if len(x) > 256:
-        return product("ri,oi->ro", x, w, jnp.float32).astype(x.dtype)
-    # A CPU repacks a product's right side on every call, so a few rows should be that side. The
-    # barriers keep the compiler from swapping the sides back.
-    barrier = jax.lax.optimization_barrier
-    return barrier(product("oi,ir->or", w, barrier(x.T), jnp.float32)).T.astype(x.dtype)
+    elsewhere = functools.partial(product, "ri,oi->ro", dtype=dtype)
+    y = jax.lax.platform_dependent(x.reshape(-1, x.shape[-1]), w, cpu=on_cpu, default=elsewhere)
+    return y.reshape(*x.shape[:-1], -1)
 
 
 class RMSNorm(nnx.Module):

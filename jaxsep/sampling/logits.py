@@ -44,7 +44,8 @@ def draw(
     temperature, count, mass = (x[:, None] for x in filters)
     top, tokens = top_k(logits, candidates := min(candidates, logits.shape[-1]))
     count = jnp.where(temperature == 0, 1, jnp.where(count == 0, candidates, count))
-    scaled = (top - top[:, :1]) / jnp.maximum(temperature, 1e-30)
+    # Slicing out the peak would make the compiler sort in place of its top-k.
+    scaled = (top - top.max(-1, keepdims=True)) / jnp.maximum(temperature, 1e-30)
     weights = jax.nn.softmax(jnp.where(jnp.arange(candidates)[None] < count, scaled, -jnp.inf))
     weights = jnp.where((weights.cumsum(-1) - weights < mass) | (mass == 1), weights, 0)
     # Flat over dropped tokens by construction: a parallel sum of zeros could still round up.

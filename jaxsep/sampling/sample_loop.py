@@ -76,7 +76,7 @@ def run(
         jnp.arange(count * params.num_samples, dtype=jnp.int32), params.num_samples
     )
     prompts = Prompts(keys[own], samples, lengths[own], entries[own], stop)
-    width = min(len(own), full_width(jax.default_backend()) // 2)
+    width = min(max(len(own), 4), full_width(jax.default_backend()) // 2)
 
     def with_room(x: Float[Array, "B S kv d"]) -> Array:
         """The answers all start together, so all may be near the token limit together."""

@@ -25,15 +25,15 @@ def round_up(count: int, least: int = 1) -> int:
 
 
 def bucket(count: int) -> int:
-    """Rounds up to 0, 1, 4, 8, 16, 32, 48, 64, 96, 128 and so on."""
-    size = round_up(count, 4) if count > 1 else count
+    """Rounds up to 0, 4, 8, 16, 32, 48, 64, 96, 128 and so on. One row is slower than four."""
+    size = count and round_up(count, 4)
     return size * 3 // 4 if 32 < count <= size * 3 // 4 else size
 
 
 def tile_shapes(platform: str, rows: int) -> tuple[TileShape, ...]:
     """Returns the tiles of a step: for one answer, for a prompt's answers, and for prefill."""
     shapes = _CPU_TILES if platform == "cpu" else _ACCELERATOR_TILES
-    most = rows if platform == "cpu" else 16 * rows
+    most = max(rows // 2, 1) if platform == "cpu" else 16 * rows
     needed = 1 + sum(shape.rows < rows for shape in shapes[:-1])
     return tuple(
         x._replace(rows=min(x.rows, rows), batch=min(x.batch, most)) for x in shapes[:needed]
