@@ -66,7 +66,7 @@ def generation(bench: Bench) -> Lines:
     prompt = statistics.mean(len(row.prompt_tokens) for row in rows)
     fed = statistics.mean(sum(len(tokens) - 1 for tokens in row.tokens) for row in rows)
     batch = 176, round(fed / len(rows[0].tokens)), True  # the answers of 16 questions
-    run = _llama_cpp(bench, prompt_tokens=round(prompt), batches=[batch])
+    run = _llama_cpp(bench, prompt_tokens=round(prompt), batch=batch)
     own = prompt - arithmetic.shared_tokens(rows)
     seconds = own / run.result["prompt"] + fed / run.result["answer"]
     theirs, remark = (
@@ -86,24 +86,21 @@ def _chatting(bench: Bench, work: Chats) -> Side:
 
 
 def chats(bench: Bench) -> Lines:
-    """llama.cpp gets its best rate for prompts and its best for answers, even from different
-    settings. Its benchmark takes one prompt, so several answers each run a chat at a time. At its
-    best it has a float16 cache, and all chats run together as if they had the same prompt."""
-    for answers, target, batch, together in (
-        (1, 1.3, (16, 16, False), (16, 16, True)),
-        (11, 3, (11, 16, True), (176, 4, True)),
+    """llama.cpp gets its best rate for prompts and its best for answers, with flash attention or
+    without, and with a float32 or a float16 cache. Its benchmark takes only one prompt, so several
+    answers run either a chat at a time, or all together as if the chats had the same prompt."""
+    for answers, target, peers in (
+        (1, 1.3, {"llama.cpp": (16, 16, False)}),
+        (11, 3, {"llama.cpp": (11, 16, True), "llama.cpp, with one prompt's keys": (176, 4, True)}),
     ):
         ours = _chatting(bench, work := Chats(bench.sized(16), 1024, answers, 128))
-        for name, cache, batches, own_target in (
-            ("llama.cpp", "f32", [batch], target),
-            ("llama.cpp at its best", "f16", [batch, together], None),
-        ):
-            rate = _llama_cpp(bench, prompt_tokens=1024, batches=batches, cache=cache).result
+        for name, batch in peers.items():
+            rate = _llama_cpp(bench, prompt_tokens=1024, batch=batch).result
             seconds = work.prompts * (1024 / rate["prompt"] + answers * 128 / rate["answer"])
             remark = (
                 f"it reads {rate['prompt']:.0f} tokens a second, and writes {rate['answer']:.0f}"
             )
-            yield Line(f"Chats, {work}", ours, Side(name, seconds), own_target, remark)
+            yield Line(f"Chats, {work}", ours, Side(name, seconds), target, remark)
 
 
 def long_prompt(bench: Bench) -> Lines:
