@@ -11,6 +11,7 @@ import torch
 
 import jaxsep
 from jaxsep.models import attention
+from jaxsep.models.decoder import as_batch
 from jaxsep.sampling.stopping import end_token_table
 from tests import references, tiny
 from tests.engines import run_engine
@@ -126,6 +127,14 @@ def test_masks_layers_and_positions_narrow_activations(llama):
     for found in (left, right):
         assert found.logits.shape == (2, 2, tiny.VOCABULARY)
         references.assert_states_close(found.hidden, np.stack(expected, 1), 1e-4)
+
+
+def test_a_caller_may_reuse_its_mask_while_the_model_runs(llama):
+    memory = np.ones(128, bool)
+    mask = memory[-memory.ctypes.data % 64 :][:32].reshape(2, 16)  # JAX would share these bytes
+    _, real = as_batch(jaxsep.load_model(llama).config, np.ones((2, 16), int), mask)
+    mask[:] = False
+    assert real.all()
 
 
 def test_a_prompt_longer_than_a_block_of_queries(llama):

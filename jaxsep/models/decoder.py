@@ -181,7 +181,7 @@ class Decoder(nnx.Module):
         of `token_ids`, the same for all rows or a list for each.
         """
         tokens, real = as_batch(self.config, token_ids, mask)
-        columns = jnp.arange(tokens.shape[1]) if positions is None else jnp.asarray(positions)
+        columns = jnp.arange(tokens.shape[1]) if positions is None else jnp.array(positions)
         inside = (columns >= -tokens.shape[1]) & (columns < tokens.shape[1])
         require(inside, f"A position is outside the {tokens.shape[1]} columns of token_ids.")
         sites = Sites.of(self.config, [tap], layers)
@@ -201,8 +201,9 @@ def as_batch(
     new_tokens: int = 0,
 ) -> tuple[Int[Array, "B T"], Bool[Array, "B T"]]:
     """Checks a caller's tokens and mask."""
-    tokens = jnp.asarray(token_ids, jnp.int32)
-    real = jnp.ones(tokens.shape, bool) if mask is None else jnp.asarray(mask, bool)
+    # Copies: on a CPU a view would change if the caller reused its arrays while the model runs.
+    tokens = jnp.array(token_ids, jnp.int32)
+    real = jnp.ones(tokens.shape, bool) if mask is None else jnp.array(mask, bool)
     if tokens.ndim != 2 or tokens.size == 0 or real.shape != tokens.shape:
         raise InputError(
             f"Expected token ids and a mask of one shape, [batch, tokens]; "
