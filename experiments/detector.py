@@ -20,7 +20,7 @@ from jaxsep.report.sections import Section, as_text
 from jaxsep.report.table import distinct, pivot, select
 from jaxsep.studies.bench import Bench, TaskBench, estimates
 from jaxsep.studies.detection import detection
-from jaxsep.training.evaluate import Draws
+from jaxsep.training.bootstrap import Draws
 
 VALIDATION, TEST = (0, 1), (2, 3, 4)
 _LOG_PROBS = "sum mean worst first length"

@@ -32,7 +32,7 @@ def main(values: flags.FlagValues) -> None:
     from jaxsep.studies.bench import Bench
 
     labelled = label.label_tasks(values, run.trainable_tasks(values), out=f"{values.out}/run")
-    train.train_and_print(labelled, None, studies=True)
+    train.train_and_print(labelled, studies=True)
     bench = Bench(labelled)
     checked = stored.current(labelled, bench.tap).get("agreement", [{}])[0].get("questions")
     if not (checked == values.checked or values.nli_url or values.nli == values.judge):

@@ -4,7 +4,6 @@ OUT/run gets the labelled questions, the studies and the report. OUT/context get
 questions again, with their contexts, from the first data set that has any.
 """
 
-import dataclasses
 import sys
 
 from absl import flags
@@ -33,19 +32,19 @@ def main(values: flags.FlagValues) -> None:
 
     tasks = run.trainable_tasks(values)
     labelled = label.label_tasks(values, tasks, out=f"{values.out}/run")
-    train.train_and_print(labelled, None, studies=True)
+    train.train_and_print(labelled, studies=True)
     bench = Bench(labelled)
     studied = [task.name for task in bench.tasks if any(row.passage for row in task.rows)]
     if with_contexts := [task for task in tasks if task.name in studied]:
-        settings = label.settings_of(values)
-        prompt = dataclasses.replace(settings.prompt, with_context=True)
         again = label.label_tasks(
             values,
             with_contexts[:1],
             out=f"{values.out}/context",
-            settings=dataclasses.replace(settings, prompt=prompt, taps=settings.taps[:1]),
+            context=True,
+            taps=values.taps[:1],
             limit=min(values.context_limit, values.limit),
             p_true=False,
+            scores=None,
         )
         stored.store(bench, context(bench, again))
     if hosts.is_first():

@@ -15,7 +15,7 @@ from absl import app, flags
 
 import jaxsep
 from jaxsep.data.questions import one_line
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 from jaxsep.semantics.clustering import cluster, entropy_of_clusters
 from jaxsep.semantics.entailment import Judge, Pair, Verdict
 from jaxsep.semantics.equivalence import RULES, Rule

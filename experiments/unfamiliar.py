@@ -13,7 +13,7 @@ from jaxsep.cli import score
 from jaxsep.cli.flags import define_data, tasks_of
 from jaxsep.cli.main import launch
 from jaxsep.detector.stored import keys_of
-from jaxsep.training.evaluate import Bootstrap
+from jaxsep.training.bootstrap import Bootstrap
 
 
 def define_flags(values: flags.FlagValues) -> None:

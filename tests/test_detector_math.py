@@ -15,7 +15,7 @@ from jaxsep.detector import abstention, calibration, evidence
 from jaxsep.detector.familiarity import fit_familiarity
 from jaxsep.detector.head import Head
 from jaxsep.detector.ridge import PENALTIES, fit_ridge
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 from jaxsep.training.deployment import guarantee_trials
 
 

@@ -3,7 +3,6 @@
 import shutil
 import threading
 
-import numpy as np
 import pytest
 import torch
 
@@ -208,7 +207,7 @@ def test_p_true_matches_the_reference_and_no_row_is_its_own_example(finished, ll
         tokens, start = tokenizer.encode(fitting + " A"), len(tokenizer.encode(fitting))
         log_probs, _ = references.forward(tiny.reference(llama), tokens)
         expected = sum(log_probs[n - 1, tokens[n]] for n in range(start, len(tokens)))
-        assert np.log1p(-p_true.stored_p_true(run)[index]) == pytest.approx(expected, abs=1e-3)
+        assert p_true.stored_p_true(run)[index] == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_context_goes_before_its_question_on_one_line():

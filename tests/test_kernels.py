@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import jaxsep
 from jaxsep.kernels import entropy
 from jaxsep.kernels.binarize import even_split, split_error
-from jaxsep.training.evaluate import Bootstrap, estimate
+from jaxsep.training.bootstrap import Bootstrap, estimate
 
 
 def cluster_shares(ids, log_weights):

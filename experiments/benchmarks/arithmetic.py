@@ -7,7 +7,8 @@ from jaxsep.models import deberta_loading, decoder_loading
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Decoder
 from jaxsep.ordering import shared_length
-from jaxsep.runs.folder import Row, Run
+from jaxsep.runs.folder import Run
+from jaxsep.runs.row import Row
 from jaxsep.semantics.equivalence import as_statement
 
 

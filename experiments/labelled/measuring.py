@@ -11,7 +11,7 @@ from absl import flags
 from jaxsep.cli.flags import define_dtype, define_nli, define_required
 from jaxsep.data.questions import digest
 from jaxsep.kernels.metrics import auroc
-from jaxsep.training.evaluate import Bootstrap, Draws, estimate
+from jaxsep.training.bootstrap import Bootstrap, Draws, estimate
 
 Rows = list[dict[str, Any]]
 

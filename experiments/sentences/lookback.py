@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsep.models.attention import KeyValue
 from jaxsep.models.decoder import Decoder, Sites
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 
 
 class _SharedPrompt(NamedTuple):

@@ -1,21 +1,19 @@
 """What the launchers for sentence heads share: labelling a run, and paired tables."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from absl import flags
 
+import jaxsep
 from experiments.labelled.measuring import print_table
 from jaxsep.cli.flags import define_dtype, define_nli, define_required
 from jaxsep.data.questions import Question, Task
-from jaxsep.defaults import MODEL, NLI
+from jaxsep.defaults import MODEL
+from jaxsep.estimators.observed import scores_of_tokens
 from jaxsep.report.names import shown
-from jaxsep.runs.label import label
-from jaxsep.runs.manifest import Settings
-from jaxsep.training.evaluate import Draws
-from jaxsep.training.scores import log_likelihoods
+from jaxsep.training.bootstrap import Draws
 from jaxsep.training.sentence_fit import Sentences
 
 HEAD = "The sentence head"
@@ -37,22 +35,20 @@ def labelled(
     **prompt: Any,
 ) -> Sentences:
     """Labels these questions in free form, as `jaxsep label` does, with any parts of a prompt."""
-    free = Settings.of_form(long_form=False, free_form=True)
-    settings = dataclasses.replace(
-        free,
-        prompt=free.prompt.with_parts(**prompt),
+    run = jaxsep.label(
+        [Task("data", list(questions))],
+        values.out,
+        free_form=True,
+        written_column="written" if questions[0].written else None,
         max_new_tokens=max_new_tokens,
-        written=questions[0].written is not None,
-        dtype=values.dtype,
+        **{name: values[name].value for name in ("model", "nli", "limit", "dtype")},
+        **prompt,
     )
-    tasks = [Task("data", list(questions))]
-    return Sentences(
-        label(values.out, values.model, values.nli or NLI, tasks, settings, limit=values.limit)
-    )
+    return Sentences(run)
 
 
 def free_scores(log_probs: Sequence[Sequence[float]]) -> dict[str, np.ndarray]:
-    return {shown("method", name): x for name, x in log_likelihoods(log_probs).items()}
+    return {shown("method", name): x for name, x in scores_of_tokens(log_probs).items()}
 
 
 def print_paired(

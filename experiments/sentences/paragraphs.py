@@ -18,7 +18,7 @@ from jaxsep.data.questions import Question, digest
 from jaxsep.data.readers import read_questions
 from jaxsep.detector.calibration import calibration_error, held_out_risks
 from jaxsep.text.retrieval import keys
-from jaxsep.training.evaluate import Bootstrap
+from jaxsep.training.bootstrap import Bootstrap
 from jaxsep.training.sentence_fit import SentenceFit, Sentences
 
 INSTRUCTION = "Answer each of the four questions in one sentence, all in one paragraph."

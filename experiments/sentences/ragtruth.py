@@ -20,7 +20,7 @@ from jaxsep.data.readers import Columns, read_written
 from jaxsep.defaults import THRESHOLD
 from jaxsep.detector import joining
 from jaxsep.detector.calibration import calibration_error
-from jaxsep.training.evaluate import Bootstrap, Draws
+from jaxsep.training.bootstrap import Bootstrap, Draws
 from jaxsep.training.sentence_fit import SentenceFit, Sentences
 
 

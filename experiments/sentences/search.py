@@ -19,9 +19,9 @@ from experiments.sentences import lookback, measuring, paragraphs, ragtruth
 from jaxsep.cli.main import launch
 from jaxsep.data.prompts import Prompt
 from jaxsep.detector.ridge import fit_ridge
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 from jaxsep.text.retrieval import keys
-from jaxsep.training.evaluate import Bootstrap
+from jaxsep.training.bootstrap import Bootstrap
 from jaxsep.training.sentence_fit import Sentences
 
 Array = np.ndarray
@@ -93,7 +93,7 @@ def _forms(
 ) -> Iterator[tuple[str, Callable[..., Array], Array, Array]]:
     """Yields each form's name, learner, states and extras. The default comes first."""
     run, layer = own.run, own.run.layers[-2]
-    states, extras = run.sentence_states(layer)[chosen], own.extras[chosen]
+    states, extras = run.sentence_states(layer)[chosen], np.log1p(own.surprisals)[chosen, None]
     rows = [row for row, x in zip(run.rows, own.by_row(chosen), strict=True) if x.any()]
     yield f"The mean state at layer {layer}, and surprisal", _ridge, states, extras
     if values.lookback:

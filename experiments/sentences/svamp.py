@@ -13,8 +13,8 @@ from jaxsep.cli.flags import loaded_judge
 from jaxsep.cli.main import launch
 from jaxsep.data.readers import read_questions
 from jaxsep.detector.calibration import calibration_error, held_out_risks
-from jaxsep.runs.folder import Row
-from jaxsep.training.evaluate import Bootstrap
+from jaxsep.runs.row import Row
+from jaxsep.training.bootstrap import Bootstrap
 from jaxsep.training.sentence_fit import SentenceFit
 
 INSTRUCTION = "Solve the problem step by step, and end with the answer."

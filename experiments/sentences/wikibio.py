@@ -10,7 +10,7 @@ from experiments.labelled.measuring import auroc_draws
 from experiments.sentences import measuring
 from jaxsep.cli.main import launch
 from jaxsep.data.readers import Columns, read_written
-from jaxsep.training.evaluate import Bootstrap
+from jaxsep.training.bootstrap import Bootstrap
 from jaxsep.training.sentence_fit import SentenceFit
 
 

@@ -34,6 +34,7 @@ lazy from jaxsep.dialogue.conversation import Conversation
 lazy from jaxsep.dialogue.scoring import check_options
 lazy from jaxsep.dialogue.speaker import Speaker
 lazy from jaxsep.report.audit import Audit
+lazy from jaxsep.runs.options import SAMPLING, LabelOptions
 
 _TURNS_AT_ONCE = 256  # on a CPU; an accelerator takes more
 
@@ -62,11 +63,16 @@ def define_scoring(values: flags.FlagValues) -> None:
     label.define_mesh(values)
 
 
+def _options_of(values: flags.FlagValues) -> LabelOptions:
+    given = label.keywords(values)
+    return LabelOptions.of(**{name: given[name] for name in (*SAMPLING, *label.PROMPT)})
+
+
 def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) -> Conversation:
-    sampling = label.sampling_of(values)
-    given = {name: getattr(sampling, name) for name in label.SAMPLING}
+    options = _options_of(values)
+    given = {name: getattr(options.settings, name) for name in SAMPLING}
     names = "long_form", "free_form", "penalty", "threshold", "clustering", "dtype", "thinking"
-    given |= {name: getattr(values, name) for name in names} | label.prompt_parts_of(values)
+    given |= {name: getattr(values, name) for name in names} | options.prompt_parts
 
     check_options(
         values.penalty, values.threshold, more.get("memory", "retrieved")
@@ -107,7 +113,7 @@ def _scored(values: flags.FlagValues, dialogues: list[Dialogue]) -> Iterator[Rec
     conversation = conversation_of(values, values.model, memory=values.memory)
     speaker, scorer = conversation.speaker, conversation.scorer
     if not speaker:
-        note_unused(values, (*label.SAMPLING, *label.PROMPT, "mesh"), "without --model")
+        note_unused(values, (*SAMPLING, *label.PROMPT, "mesh"), "without --model")
         if count := sum(bool(dialogue.context) for dialogue in dialogues):
             tell(f"{count} dialogues have a context, which is not read. `jaxsep check` reads it.")
     size = _TURNS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 16)
@@ -120,7 +126,7 @@ def _scored(values: flags.FlagValues, dialogues: list[Dialogue]) -> Iterator[Rec
 
 
 def _check_room(values: flags.FlagValues, model: str, dialogues: list[Dialogue]) -> None:
-    Speaker(jaxsep.LanguageModel(model), label.sampling_of(values), values.thinking).check(
+    Speaker(jaxsep.LanguageModel(model), _options_of(values).settings, values.thinking).check(
         dialogues
     )
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from absl import flags
@@ -12,7 +13,8 @@ from jaxsep.data.questions import Task
 from jaxsep.data.readers import Columns, read_tasks
 from jaxsep.defaults import NLI, THRESHOLD
 from jaxsep.errors import InputError
-lazy from jaxsep.semantics.endpoint import Endpoint
+from jaxsep.estimators.table import ESTIMATORS
+lazy from jaxsep.semantics.endpoint import endpoint_or
 lazy from jaxsep.semantics.judges import LoadedJudge
 lazy from jaxsep.semantics.verdicts import LlmJudge
 
@@ -44,6 +46,15 @@ class _GrowingList(flags.Flag):
         self.value = [*before, *(self.value or ())]
 
 
+def _growing_list(name: str, default: str | None, about: str) -> flags.Flag:
+    return _GrowingList(flags.ListParser(), flags.CsvListSerializer(","), name, default, about)
+
+
+def keywords_of(values: flags.FlagValues, names: Iterable[str]) -> dict[str, Any]:
+    """Returns the values of those of these flags that the command has."""
+    return {name: values[name].value for name in names if name in values}
+
+
 def define_data(values: flags.FlagValues, default: str | None) -> None:
     about = (
         "Data sets, separated by commas or in several flags. Each is a file (JSON Lines, JSON, "
@@ -52,8 +63,7 @@ def define_data(values: flags.FlagValues, default: str | None) -> None:
         "OWNER/NAME[:CONFIGURATION][@SPLIT] on the hub, or 'demo', the 300 built-in, model-written "
         "questions. NAME= before one names it."
     )
-    as_list = flags.ListParser(), flags.CsvListSerializer(",")
-    flags.DEFINE_flag(_GrowingList(*as_list, "data", default, about), values)
+    flags.DEFINE_flag(_growing_list("data", default, about), values)
     flags.register_validator("data", lambda files: files and all(files), "name a file", values)
     for column in dataclasses.fields(Columns):
         define_column(values, column.name)
@@ -111,6 +121,14 @@ def define_clustering(values: flags.FlagValues, default: str | None = "values") 
     flags.DEFINE_enum("clustering", default, ["values", "entailment"], about, values)
 
 
+def define_scores(values: flags.FlagValues, default: str) -> None:
+    about = (
+        f"The estimators: any of {', '.join(ESTIMATORS)}. 'all' is all that the input allows, and "
+        f"'default' those that take no more model work. By default {default}."
+    )
+    flags.DEFINE_flag(_growing_list("scores", None, about), values)
+
+
 def define_judge(values: flags.FlagValues) -> None:
     about = "A language model that grades the answers, in place of the built-in grader."
     flags.DEFINE_string("judge", None, about, values)
@@ -124,23 +142,12 @@ def define_concurrency(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("concurrency", 8, about, 1, 512, values)
 
 
-def judge_of(values: flags.FlagValues, name: str) -> str | Endpoint | None:
-    """What the flags --NAME and --NAME_url say."""
-    model, url = getattr(values, name), getattr(values, f"{name}_url")
-    if url is None:
-        return model
-    if not model:
-        raise InputError(f"With --{name}_url, --{name} must name the model that it serves.")
-
-    return Endpoint(url, model, values.concurrency)
-
-
 def loaded_judge(values: flags.FlagValues, name: str = "nli") -> LoadedJudge:
     """From the flags of `define_nli` and `define_dtype`."""
-    judge_of(values, name)  # checks them
-    model, url = getattr(values, name) or NLI, getattr(values, f"{name}_url")
+    model, url = getattr(values, name), getattr(values, f"{name}_url")
+    endpoint_or(name, model, url, values.concurrency)  # checks them
     options = {"dtype": values.dtype, "device_memory": device_memory_of(values)}
-    return jaxsep.load_judge(model, url=url, concurrency=values.concurrency, **options)
+    return jaxsep.load_judge(model or NLI, url=url, concurrency=values.concurrency, **options)
 
 
 def device_memory_of(values: flags.FlagValues) -> int | None:

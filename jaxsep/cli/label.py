@@ -3,12 +3,12 @@
 The same command again goes on where it stopped, and a larger --limit extends the run.
 """
 
-import dataclasses
 import math
 from typing import Any
 
 from absl import flags
 
+import jaxsep
 from jaxsep.cli.flags import (
     KEPT_RULE,
     define_clustering,
@@ -18,31 +18,20 @@ from jaxsep.cli.flags import (
     define_judge,
     define_nli,
     define_required,
+    define_scores,
     define_written,
-    device_memory_of,
     expect,
-    judge_of,
+    keywords_of,
     tasks_of,
 )
-from jaxsep.data.demonstrations import demonstrations_of
 from jaxsep.data.questions import Task
-from jaxsep.data.readers import DEMO, read_questions
+from jaxsep.data.readers import DEMO
 from jaxsep.defaults import DEMO_NLI, MODEL, NLI, THINKING_TOKENS
-from jaxsep.errors import InputError
 from jaxsep.resources import Resources
 from jaxsep.runs.manifest import Settings
 lazy from jaxsep.runs.folder import Run
-lazy from jaxsep.runs.label import label
+lazy from jaxsep.runs.options import LabelOptions
 
-SAMPLING = (
-    "seed",
-    "num_samples",
-    "max_new_tokens",
-    "temperature",
-    "top_k",
-    "top_p",
-    "max_thinking_tokens",
-)
 PROMPT = ("long_form", "free_form", "system", "instruction", "demonstrations", "stop")
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 
@@ -68,7 +57,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("own_demonstrations", False, about, values)
     about = "Take answers with no word in common to differ, unread. Some entropies come out higher."
     flags.DEFINE_boolean("fast", False, about, values)
-    flags.DEFINE_boolean("p_true", False, "Also compute the p(True) baseline.", values)
+    define_scores(values, "the latter")
+    flags.DEFINE_boolean("p_true", False, "Add p_true to the scores.", values)
     about = "Take this many questions of each shuffled data set. By default all."
     flags.DEFINE_integer("limit", None, about, 1, flag_values=values)
     define_sampling(values)
@@ -137,87 +127,27 @@ def _define_prompt(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("stop", None, about + r"\n is a line break.", values)
 
 
-def prompt_parts_of(values: flags.FlagValues) -> dict[str, Any]:
-    """Returns the parts of the prompt that the flags set, and None for the others."""
-    source, stop = values.demonstrations, values.stop
-    return {
-        "system": values.system,
-        "instruction": values.instruction,
-        "demonstrations": source and demonstrations_of(read_questions(source), source),
-        "stop": stop and [x.replace(r"\n", "\n").replace(r"\t", "\t") for x in stop if x],
-    }
-
-
 def define_mesh(values: flags.FlagValues) -> None:
     about = "DATAxMODEL, such as 4x2. By default chosen to fit the model."
     flags.DEFINE_string("mesh", None, about, values)
     expect(values, "mesh", r"[1-9]\d*[xX][1-9]\d*", "4x2")
 
 
+def keywords(values: flags.FlagValues) -> dict[str, Any]:
+    """Returns the flags as the keywords of `jaxsep.label`."""
+    given = keywords_of(values, LabelOptions.model_fields)
+    if stop := given.get("stop"):
+        given["stop"] = [x.replace(r"\n", "\n").replace(r"\t", "\t") for x in stop]
+    return given
+
+
 def mesh_of(values: flags.FlagValues) -> tuple[int, int] | None:
-    data, _, model = (values.mesh or "").lower().partition("x")
-    return (int(data), int(model)) if values.mesh else None
-
-
-def _layers(text: str) -> tuple[int, ...]:
-    ends = ([int(end) for end in part.split("-")] for part in text.split(","))
-    return tuple(layer for span in ends for layer in range(min(span), max(span) + 1))
-
-
-def sampling_of(values: flags.FlagValues) -> Settings:
-    """What `define_sampling`'s flags say."""
-    given = {name: value for name in SAMPLING if (value := getattr(values, name)) is not None}
-    written = "written_column" in values and bool(values.written_column)
-    if written and values.long_form:
-        raise InputError("Written answers are read in free form. Leave out --long_form.")
-    form = Settings.of_form(values.long_form, values.free_form or written)
-    return dataclasses.replace(
-        form, prompt=form.prompt.with_parts(**prompt_parts_of(values)), written=written, **given
-    )
-
-
-def settings_of(values: flags.FlagValues) -> Settings:
-    if values.own_demonstrations and values.demonstrations is not None:
-        raise InputError("Give --demonstrations or --own_demonstrations, not both.")
-    form = sampling_of(values)
-    return dataclasses.replace(
-        form,
-        taps=tuple(values.taps),
-        layers=_layers(values.layers) if values.layers else None,
-        own_demonstrations=values.own_demonstrations and not form.long_form,
-        fast=values.fast,
-        dtype=values.dtype,
-    )
-
-
-def resources_of(values: flags.FlagValues) -> Resources:
-    return Resources(
-        mesh=mesh_of(values),
-        device_memory=device_memory_of(values),
-        save_every=values.save_every,
-    )
+    return LabelOptions.of(mesh=values.mesh).mesh
 
 
 def label_tasks(values: flags.FlagValues, tasks: list[Task], **changes: Any) -> Run:
-    """`changes` replace arguments of the library's `label`."""
-    arguments = {
-        "out": values.out,
-        "model": values.model,
-        "nli": judge_of(values, "nli") or (DEMO_NLI if values.data == [DEMO] else NLI),
-        "settings": settings_of(values),
-        "limit": values.limit,
-        "chat": values.chat_template,
-        "thinking": values.thinking,
-        "grader": values.grader,
-        "clustering": values.clustering,
-        "max_thinking_tokens": values.max_thinking_tokens,
-        "by_sentence": values.by_sentence,
-        "context": values.context,
-        "judge": judge_of(values, "judge"),
-        "p_true": values.p_true,
-        "resources": resources_of(values),
-    }
-    return label(tasks=tasks, **arguments | changes)
+    """`changes` replace flags."""
+    return jaxsep.label(tasks, **{"out": values.out} | keywords(values) | changes)
 
 
 def main(values: flags.FlagValues) -> None:

@@ -9,6 +9,7 @@ from jaxsep.errors import InputError
 lazy from jaxsep import hosts
 lazy from jaxsep.probes import folds
 lazy from jaxsep.runs.folder import read_manifest
+lazy from jaxsep.runs.options import LabelOptions
 lazy from jaxsep.storage import Storage
 
 
@@ -19,21 +20,20 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def trainable_tasks(values: flags.FlagValues) -> list[Task]:
     """Refuses too few questions now, not after labelling them."""
-    tasks, settings = tasks_of(values), label.settings_of(values)
+    tasks, options = tasks_of(values), LabelOptions.of(**label.keywords(values))
+    settings = options.settings_for(tasks, read_manifest(Storage(values.out)))
     questions = [q for task in tasks for q in settings.questions(task)[: values.limit]]
-    stored = read_manifest(Storage(values.out))
-    usual = stored["settings"]["by_sentence"] if stored else settings.by_sentence
-    by_sentence = usual and values.by_sentence is not False
-    if by_sentence and (values.studies or values.form == "paper"):
+    if settings.by_sentence and (values.studies or values.form == "paper"):
         raise InputError("The paper's probes and studies need whole answers. Give --noby_sentence.")
     answers = [x.written.text if x.written else "" for x in questions]
-    folds.split(questions, answers if by_sentence else None)
+    folds.split(questions, answers if settings.by_sentence else None)
     return tasks
 
 
 def main(values: flags.FlagValues) -> None:
     tasks = trainable_tasks(values)
     run = label.label_tasks(values, tasks)
-    train.train_and_print(run, None, values.studies, values.form)
+    scores = values.scores and [*values.scores, *["p_true"] * values.p_true]
+    train.train_and_print(run, scores=scores, studies=values.studies, form=values.form)
     if hosts.is_first():
         report.write_and_print(run)

@@ -1,19 +1,15 @@
 """Fit and evaluate the probes of a labelled run, and store its detector."""
 
 import sys
+from typing import Any
 
 from absl import flags
 
 import jaxsep
-from jaxsep.cli.flags import define_hosts, define_run
+from jaxsep.cli.flags import define_hosts, define_run, define_scores, keywords_of
 from jaxsep.cli.process import print_records
-from jaxsep.report import table
 lazy from jaxsep import hosts
-lazy from jaxsep.locks import sole_writer
 lazy from jaxsep.runs.folder import Run
-lazy from jaxsep.studies.bench import Bench
-lazy from jaxsep.studies.stored import study
-lazy from jaxsep.training.train import train
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -21,6 +17,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "tap", None, "Which stored activations. By default the run's first.", values
     )
+    define_scores(values, "all that the run holds")
     define_training(values)
     define_hosts(values)
 
@@ -32,17 +29,15 @@ def define_training(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("studies", None, about, values)
 
 
-def train_and_print(run: Run, tap: str | None, studies: bool | None, form: str = "default") -> None:
-    with sole_writer(run.storage, "train"):
-        results = train(run, tap, form)
-        if len(run.tasks) > 1 and not run.by_sentence if studies is None else studies:
-            study(Bench(run, tap))
+def train_and_print(run: Run, **options: Any) -> None:
+    results = jaxsep.train(run, **options)
     if not hosts.is_first():
         return
     if not sys.stdout.isatty():  # at a terminal, the table says the same
-        print_records(results["methods"])
-    print(f"\n{table.as_text(results)}\n", file=sys.stderr)
+        print_records(results)
+    print(f"\n{results}\n", file=sys.stderr)
 
 
 def main(values: flags.FlagValues) -> None:
-    train_and_print(jaxsep.open_run(values.run), values.tap, values.studies, values.form)
+    options = keywords_of(values, ("tap", "scores", "studies", "form"))
+    train_and_print(jaxsep.open_run(values.run), **options)

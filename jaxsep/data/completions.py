@@ -28,6 +28,7 @@ _ENVELOPES = ("response", "body", "result")
 class Sample(NamedTuple):
     reply: Reply | None  # None for a request that failed
     log_probs: Any = None  # a number for each token, or their sum, as yet unchecked
+    tokens: Any = None  # the text of each token, likewise
 
 
 def as_plain_data(value: Any) -> Any:
@@ -135,7 +136,8 @@ def _read_choice(row: Record, choice: Record) -> Sample:
     if is_absent and not (is_refused or stop in _LIMITS):
         return Sample(None)
     reply = Reply(row.as_text(text, "sample"), stop in _LIMITS, is_refused)
-    return Sample(reply, _log_probs(choice))
+    tokens = choice.get("logprobs.content.token", "logprobs.tokens", "tokens")
+    return Sample(reply, _log_probs(choice), tokens)
 
 
 def _log_probs(choice: Record) -> Any:

@@ -6,7 +6,8 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from jaxsep.data.completions import as_plain_data, read_samples
+from jaxsep.data.completions import read_samples
+from jaxsep.data.frames import as_records
 from jaxsep.data.literals import unpacked
 from jaxsep.data.messages import (
     as_dicts,
@@ -58,10 +59,7 @@ class Fields(NamedTuple):
 
 def as_finished_answers(rows: Iterable[Mapping[str, Any]]) -> list[FinishedAnswer]:
     """From Python: dicts with the fields that a file would have."""
-    listed = list(rows)
-    if not all(isinstance(x, Mapping) for x in listed):
-        raise InputError("Expected a list of rows, each a dict with an answer or with messages.")
-    records = [Record(f"Row {n}", as_plain_data(row)) for n, row in enumerate(listed, 1)]
+    _, records = as_records(rows, "with an answer or with messages")
     return finished_answers(records, Fields())
 
 

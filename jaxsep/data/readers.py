@@ -1,7 +1,6 @@
 """From what a user names, a file or a data set, to questions."""
 
 import dataclasses
-import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxsep.data import files, hub
+from jaxsep.data.completions import as_plain_data
 from jaxsep.data.fields import Columns, questions_of
+from jaxsep.data.frames import listed
 from jaxsep.data.limits import check_text
 from jaxsep.data.questions import Question, Task, Written
 from jaxsep.data.records import Record, plain_name
@@ -43,12 +44,40 @@ def read_tasks(
     ]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two data sets are both called {repeated[0]}. Drop or rename one.")
-    as_written = functools.partial(read_written, written=written or "", with_labels=with_labels)
-    read = as_written if written else read_questions
     return [
-        Task(_CONTROL.sub(" ", name), read(source, columns))
+        _read_task(name, source, columns, written, with_labels)
         for name, (_, source) in zip(names, named, strict=True)
     ]
+
+
+def _read_task(
+    name: str, source: str, columns: Columns, written: str | None = None, with_labels: bool = True
+) -> Task:
+    columns = _USUAL if source == DEMO else columns
+    records = read_records(source, *_keys(columns))
+    return task_of_records(name, records, columns, written, with_labels, files.label(source))
+
+
+def task_of_records(
+    name: str,
+    records: Iterable[Record],
+    columns: Columns,
+    written: str | None = None,
+    with_labels: bool = True,
+    source: str | None = None,
+) -> Task:
+    """Returns a task with a question for each record. `source` names their file."""
+    if written:
+        questions = _with_written(list(records), columns, written, with_labels, source)
+    else:
+        questions = questions_of(records, columns, source)
+    if not questions:
+        raise InputError(f"{source or 'The data'} has no questions.")
+    return Task(_CONTROL.sub(" ", name), questions)
+
+
+def is_demo(tasks: Sequence[Task]) -> bool:
+    return [task.name for task in tasks] == [DEMO] and tasks == read_tasks([DEMO])
 
 
 def read_records(source: str | Path, *keys: str) -> Iterator[Record]:
@@ -63,21 +92,18 @@ def read_records(source: str | Path, *keys: str) -> Iterator[Record]:
 
 
 def read_questions(source: str | Path, columns: Columns = _USUAL) -> list[Question]:
-    columns = _USUAL if source == DEMO else columns
-    records, name = read_records(source, *_keys(columns)), files.label(source)
-    if not (questions := questions_of(records, columns, name)):
-        raise InputError(f"{name} has no questions.")
-    return questions
+    return _read_task("", str(source), columns).questions
 
 
-def read_written(
-    source: str, columns: Columns, written: str, with_labels: bool = True
+def read_written(source: str, columns: Columns, written: str) -> list[Question]:
+    return _read_task("", source, columns, written).questions
+
+
+def _with_written(
+    records: list[Record], columns: Columns, written: str, with_labels: bool, name: str | None
 ) -> list[Question]:
     """Returns questions, each with the answer in its field `written`, which is no reference."""
-    name = files.label(source)
-    if not (records := list(read_records(source, *_keys(columns)))):
-        raise InputError(f"{name} has no questions.")
-    if not any(record.has(written) for record in records):
+    if records and not any(record.has(written) for record in records):
         raise records[0].error(
             f"no field {written!r}. Its fields are {list(records[0].fields)[:10]}."
         )
@@ -87,7 +113,7 @@ def read_written(
         for x in records
     )
     if len(questions := questions_of(rest, columns, name)) != len(records):
-        raise InputError(f"Expected one question in each row of {name}.")
+        raise InputError(f"Expected one question in each row of {name or 'the data'}.")
     answers = (
         read_written_answer(x, written) if with_labels else Written(x.text(written))
         for x in records
@@ -97,19 +123,21 @@ def read_written(
 
 def as_questions(items: Iterable[Any]) -> list[Question]:
     """From Python: texts, lists of messages, or dicts with the fields that a file would have."""
-    if isinstance(items, str | Mapping):
-        raise InputError("Expected a list of questions; got one. Put it in brackets.")
-    listed: list[Any] = list(items)
-    if listed and all(isinstance(x, Mapping) and x.keys() == {"role", "content"} for x in listed):
-        raise InputError("Expected a list of questions; got one chat. Put it in brackets.")
-    if all(isinstance(item, Question) for item in listed):
-        for number, item in enumerate(listed, 1):
+    given = listed(items, "questions")
+    if all(isinstance(item, Question) for item in given):
+        for number, item in enumerate(given, 1):
             texts = [("question", item.question), ("context", item.context or "")]
             for what, text in (*texts, *(("answer", x) for x in item.answers)):
                 check_text(str(text), f"Question {number}", what)
-        return listed
-    records = (Record(f"Question {n}", _as_fields(item)) for n, item in enumerate(listed, 1))
-    return questions_of(records, _USUAL)
+        return given
+    return questions_of(question_records(given), _USUAL)
+
+
+def question_records(items: Sequence[Any]) -> Iterator[Record]:
+    if items and all(isinstance(x, Mapping) and x.keys() == {"role", "content"} for x in items):
+        raise InputError("Expected a list of questions; got one chat. Put it in brackets.")
+    fields = map(as_plain_data, map(_as_fields, items))
+    return (Record(f"Question {number}", own) for number, own in enumerate(fields, 1))
 
 
 def _as_fields(item: Any) -> Mapping[str, Any]:

@@ -1,11 +1,15 @@
 """Reading a row's answers that were sampled elsewhere, with their log-probabilities."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxsep.data.completions import TOKEN_FIELDS, UNKNOWN, holds_samples, read_samples
+import numpy as np
+from jaxtyping import Float
+
+from jaxsep.data.completions import TOKEN_FIELDS, UNKNOWN, Sample, holds_samples, read_samples
 from jaxsep.data.literals import Cell, unpacked
 from jaxsep.data.messages import chat_field, chat_of, last_question
 from jaxsep.data.records import Record
@@ -17,6 +21,7 @@ MAX_SAMPLES = 1000
 class SavedSamples(NamedTuple):
     replies: list[Reply]
     log_probs: list[list[float] | float | None]  # for each token, or their sum; None if unknown
+    tokens: list[list[str]] | None = None  # the text of each, if all are known
 
     @classmethod
     def of(cls, record: Record, field: str | None = None) -> SavedSamples:
@@ -30,13 +35,19 @@ class SavedSamples(NamedTuple):
             raise record.error(
                 f"expected log-probabilities for each of {len(items)} samples; got {len(given)}."
             )
+        listed = record.items("tokens")
+        listed = listed if len(listed) == len(items) else [None] * len(items)
         # A null is a sample that failed. An empty string is an answer.
         kept = [
-            (reply, _checked(record, beside if own is None else own))
-            for (reply, own), beside in zip(items, given or [None] * len(items), strict=True)
+            (reply, _checked(record, beside if own is None else own), tokens or others)
+            for (reply, own, tokens), beside, others in zip(
+                items, given or [None] * len(items), listed, strict=True
+            )
             if reply is not None
         ]
-        return cls([reply for reply, _ in kept], [own for _, own in kept])
+        has_tokens = kept and all(_are_tokens(tokens, own) for _, own, tokens in kept)
+        by_token = [tokens for _, _, tokens in kept] if has_tokens else None
+        return cls([reply for reply, _, _ in kept], [own for _, own, _ in kept], by_token)
 
     @property
     def texts(self) -> list[str]:
@@ -55,7 +66,15 @@ class SavedSamples(NamedTuple):
         return lengths if 0 < len(lengths) == len(self.replies) else None
 
     def only(self, places: list[int]) -> SavedSamples:
-        return SavedSamples([self.replies[n] for n in places], [self.log_probs[n] for n in places])
+        return SavedSamples._make(x and [x[n] for n in places] for x in self)
+
+
+class SavedRow(NamedTuple):
+    question: str
+    samples: SavedSamples
+    answer: Reply | None = None  # the one that is to be trusted or not
+    answer_log_probs: list[float] | None = None
+    states: Float[np.ndarray, "samples D"] | None = None
 
 
 def listed_samples(record: Record, field: str | None = None) -> list[Reply]:
@@ -77,6 +96,34 @@ def read_saved(
         )
         raise record.error(f"no {question}.{'' if record.has(question) else hint}")
     return asked, SavedSamples.of(record, samples)
+
+
+def read_saved_row(
+    record: Record, question: str = "question", samples: str | None = None
+) -> SavedRow:
+    """Returns a row's question and samples, with what else the estimators can use."""
+    asked, saved = read_saved(record, question, samples)
+    given = unpacked(record.exactly("answer"))
+    is_several = isinstance(given, list)  # so they are references
+    answer, own, _ = next(read_samples(record, None if is_several else given), Sample(None))
+    log_probs = _checked(record, record.items("answer_log_probs") or own)
+    log_probs = log_probs if isinstance(log_probs, list) else None
+    return SavedRow(asked, saved, answer, log_probs, _states(record, len(saved.replies)))
+
+
+def _states(record: Record, count: int) -> Float[np.ndarray, "samples D"] | None:
+    if not (listed := record.items("sample_states")):
+        return None
+    with contextlib.suppress(TypeError, ValueError):
+        states = np.array(listed, np.float32)
+        if states.ndim == 2 and len(states) == count and np.isfinite(states).all():
+            return states
+    raise record.error(f"expected sample_states as {count} lists of finite numbers, of one length.")
+
+
+def _are_tokens(tokens: Any, log_probs: Any) -> bool:
+    are_lists = isinstance(tokens, list) and isinstance(log_probs, list)
+    return are_lists and len(tokens) == len(log_probs) and all(isinstance(x, str) for x in tokens)
 
 
 def _items(record: Record, field: str | None) -> list[Any]:

@@ -15,8 +15,8 @@ from jaxsep.data.questions import Question
 from jaxsep.errors import InputError
 from jaxsep.ordering import in_order
 from jaxsep.runs.asking import Asker, Job
-from jaxsep.runs.folder import Row
 from jaxsep.runs.manifest import Settings
+from jaxsep.runs.row import Row
 from jaxsep.runs.sentence_labeller import labeller_for
 from jaxsep.runs.sentences import SplitAnswer
 from jaxsep.sampling.language_model import LanguageModel, Response

@@ -13,6 +13,7 @@ from jaxsep.detector.answering import Answerer
 from jaxsep.detector.answers import Scores, before_answering, grade
 from jaxsep.detector.kept_answers import KeptAnswer
 from jaxsep.errors import InputError
+from jaxsep.semantics.own_grader import FunctionGrader
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.text.answers import Reply
 
@@ -62,7 +63,7 @@ def calibrated_fields(
     asked: Sequence[Question],
     answers: Sequence[KeptAnswer],
     promise: tuple[float, float] | None,
-    judge: LlmJudge | None,
+    judge: LlmJudge | FunctionGrader | None,
 ) -> dict[str, Any]:
     """Returns the parts that calibration changes.
 

@@ -1,6 +1,8 @@
 """From scores to probabilities, and how true those are."""
 
 import logging
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
@@ -18,6 +20,23 @@ _log = logging.getLogger(__name__)
 
 def can_calibrate(wrong: Bool[np.ndarray, " graded"]) -> bool:
     return bool(len(wrong) >= MIN_GRADED and min(wrong.sum(), (~wrong).sum()) >= MIN_OF_EACH)
+
+
+class Outcome(NamedTuple):
+    """What a risk is the probability of."""
+
+    name: str
+    labels: Bool[np.ndarray, " rows"]
+    known: Bool[np.ndarray, " rows"]
+
+    @classmethod
+    def of(cls, correct: Sequence[bool | None], is_high: Bool[np.ndarray, " rows"]) -> Outcome:
+        """Takes a wrong answer if enough are graded, and otherwise high entropy."""
+        graded = np.array([verdict is not None for verdict in correct])
+        wrong = np.array([verdict is False for verdict in correct])
+        if can_calibrate(wrong[graded]):
+            return cls("wrong", wrong, graded)
+        return cls("high_entropy", is_high, np.ones_like(is_high))
 
 
 def platt(

@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxsep.data.finished_answers import passages_of
@@ -19,11 +19,11 @@ from jaxsep.detector.second_opinions import Assessed, cascaded, join_evidence
 from jaxsep.errors import InputError
 from jaxsep.evidence.checking import Joiner
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.runs.manifest import model_label
 from jaxsep.runs.sentence_labeller import WITHOUT_SOURCE
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import judges
 from jaxsep.semantics.entailment import Judge
+from jaxsep.semantics.own_grader import FunctionGrader
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.text.answers import Reply
 
@@ -45,7 +45,7 @@ class _Models:
     @functools.cached_property
     def answerer(self) -> Answerer:
         parts = self.parts
-        checkpoint = _as_in_training(self.name or parts.model["name"], parts.model)
+        checkpoint = Checkpoint.as_recorded(parts.model, self.name)
         dtype = self.dtype or parts.settings["dtype"]
         # The heads' layers come first, and then those that tell an unfamiliar input.
         layers = [*parts.layers, *map(int, parts.familiarity.layers if parts.familiarity else ())]
@@ -54,24 +54,10 @@ class _Models:
 
     @functools.cached_property
     def judge(self) -> judges.LoadedJudge:
-        if "url" in (nli := self.parts.nli):  # a folder alone must never make text leave
-            raise InputError(
-                f"The detector's entailment came from {nli['name']} at an endpoint. For a cascade, "
-                "name the judge with --nli and --nli_url, or pass nli=load_judge(...)."
-            )
         model = self.answerer.model
-        source = judges.source_of(_as_in_training(nli["name"], nli), model)
+        source = judges.recorded_source(self.parts.nli, model)
         plan = model.make_room_for(source.bytes)
         return source.load(model.dtype, plan.team, plan.judge_allowance)
-
-
-def _as_in_training(name: str, identity: dict[str, str]) -> Checkpoint:
-    if (checkpoint := Checkpoint.pinned(name, identity)).revision != identity["revision"]:
-        raise InputError(
-            f"The detector reads {model_label(identity)}, and means nothing for "
-            f"{model_label(checkpoint.identity)}. Train one for that model."
-        )
-    return checkpoint
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,7 +99,7 @@ class Detector(stored.Parts):
         questions: Questions,
         *,
         cascade: float | None = None,
-        nli: judges.LoadedJudge | None = None,
+        nli: judges.AnyJudge | None = None,
     ) -> list[Answer]:
         """Generates an answer to each. `cascade` samples unless risk is that near to 0 or 1."""
         return list(self.stream(questions, cascade=cascade, nli=nli))
@@ -133,7 +119,7 @@ class Detector(stored.Parts):
         *,
         before: bool = False,
         cascade: float | None = None,
-        nli: judges.LoadedJudge | None = None,
+        nli: judges.AnyJudge | None = None,
     ) -> Iterator[Answer]:
         """Yields a scored answer for each question, in input order."""
         asked = as_questions(questions)
@@ -142,9 +128,11 @@ class Detector(stored.Parts):
             return
         answerer, generates = self._models.answerer, answers is None and not before
         answerer.check_contexts(asked)
-        if cascade is not None and nli:
-            answerer.model.make_room_for(lambda *_: nli.device_bytes)
-        judge = None if cascade is None else (nli or self._models.judge).fresh()
+        judge = None
+        if cascade is not None:
+            judge = self._models.judge.fresh() if nli is None else judges.as_judge(nli)
+        if judge and nli:
+            answerer.model.make_room_for(lambda *_: judge.device_bytes)
         if generates:
             readings = answerer.generate(asked)
         elif answers is None:
@@ -198,7 +186,7 @@ class Detector(stored.Parts):
         max_error: float | None = None,
         confidence: float = 0.9,
         *,
-        judge: LlmJudge | None = None,
+        judge: LlmJudge | Callable[..., Any] | None = None,
         progress: bool = False,
         answers_file: str | None = None,
     ) -> Detector:
@@ -210,6 +198,9 @@ class Detector(stored.Parts):
         """
         if max_error is not None:
             abstention.check_promise(max_error, confidence)
+        if not (judge is None or isinstance(judge, LlmJudge) or callable(judge)):
+            raise InputError("Expected judge as a language model from load_judge, or a function.")
+        grader = FunctionGrader(judge) if callable(judge) else judge
         if not (judge or self._models.answerer.settings.is_graded):
             raise InputError("This detector grades by token F1, so its long answers need a judge.")
         asked = calibrating.held_out(self, as_questions(questions))
@@ -218,7 +209,7 @@ class Detector(stored.Parts):
         answers = calibrating.answers_to(self, answerer, asked, kept, progress)
         promise = None if max_error is None else (max_error, confidence)
         try:
-            fields = calibrating.calibrated_fields(self, asked, answers, promise, judge)
+            fields = calibrating.calibrated_fields(self, asked, answers, promise, grader)
         except InputError as error:
             if answers_file is None:
                 raise

@@ -1,14 +1,15 @@
 """What samples say about the greedy answer. The detector learns it, and a cascade measures it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 from jaxsep.semantics.grading import grade_reply
+from jaxsep.text.answers import Reply
 
 _TRUST_IN_SAMPLES = 0.3  # beside the head's own score
 
@@ -20,13 +21,16 @@ def disagreement(row: Row, settings: Mapping[str, Any]) -> float:
     """
     if settings["long_form"]:
         return _entropy_share(row)
-    (greedy, *samples), grader = row.replies, settings["grader"]
+    return share_against(row.question, row.replies, settings["grader"])
+
+
+def share_against(question: str, replies: Sequence[Reply], grader: str) -> float:
+    """Returns the share of the later replies that a grader marks wrong by the first."""
+    greedy, *samples = replies
     answer = greedy.text if grader == "f1" else greedy.answer
-    if grader != "f1" and (not answer or greedy.is_refusal(row.question)):
+    if grader != "f1" and (not answer or greedy.is_refusal(question)):
         return 1.0  # to give no answer again and again is not to be sure of one
-    same = [
-        x.text == answer or grade_reply(grader, x, [answer or ""], row.question) for x in samples
-    ]
+    same = [x.text == answer or grade_reply(grader, x, [answer or ""], question) for x in samples]
     return 1 - sum(map(bool, same)) / len(same)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsep.detector.ridge import Ridge
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require
 
 
 class Head(NamedTuple):
@@ -37,10 +37,17 @@ class Head(NamedTuple):
         return cls(fit.center[None], fit.weights[None], fit.extra_weights[0], fit.bias)
 
     def score(
-        self, states: Float[ArrayLike, "*rows layers D"], surprisal: Float[ArrayLike, "*rows"]
+        self,
+        states: Float[ArrayLike, "*rows layers D"],
+        surprisal: Float[ArrayLike, "*rows"] | None = None,
     ) -> Float[Array, "*rows"]:
         """Orders answers as their risks do, and stays the same when the head is calibrated."""
-        states, surprisal = jnp.asarray(states), jnp.asarray(surprisal)
+        states = jnp.asarray(states)
+        if surprisal is None:  # for a head that was fitted without
+            message = "This head also reads the answer's surprisal: minus its log-likelihood."
+            require(jnp.asarray(self.surprisal_weight) == 0, message)
+            surprisal = jnp.zeros(states.shape[: -np.ndim(self.weights)])
+        surprisal = jnp.asarray(surprisal)
         if states.shape != (expected := (*surprisal.shape, *jnp.shape(self.weights))):
             raise InputError(
                 f"Expected states [..., layers, D] of shape {expected}, for surprisals of shape "
@@ -49,7 +56,9 @@ class Head(NamedTuple):
         return _compiled_score(self, states, surprisal)
 
     def risk(
-        self, states: Float[ArrayLike, "*rows layers D"], surprisal: Float[ArrayLike, "*rows"]
+        self,
+        states: Float[ArrayLike, "*rows layers D"],
+        surprisal: Float[ArrayLike, "*rows"] | None = None,
     ) -> Float[Array, "*rows"]:
         return self.risk_of_score(self.score(states, surprisal))
 
@@ -66,7 +75,9 @@ class Head(NamedTuple):
 
 def _score(xp: ModuleType, head: Head, states: Any, surprisal: Any) -> Any:
     center, weights = (xp.broadcast_to(x, states.shape) for x in (head.center, head.weights))
-    read = ((states.astype("float32") - center) * weights).sum((-2, -1))
+    read = ((states.astype("float32") - center) * weights).sum(
+        tuple(range(-np.ndim(head.weights), 0))
+    )
     return read + head.surprisal_weight * xp.log1p(surprisal.astype("float32")) + head.bias
 
 

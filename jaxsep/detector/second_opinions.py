@@ -22,7 +22,7 @@ from jaxsep.detector.answers import (
 from jaxsep.detector.joining import joined
 from jaxsep.detector.stored import Parts
 from jaxsep.evidence.checking import Findings
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 from jaxsep.semantics.entailment import Judge
 from jaxsep.text.answers import reasoning_blanked
 

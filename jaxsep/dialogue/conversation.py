@@ -19,7 +19,7 @@ from jaxsep.errors import InputError
 from jaxsep.runs.manifest import Settings
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics.equivalence import rule_named
-from jaxsep.semantics.judges import LoadedJudge, load_judge, local_model_of
+from jaxsep.semantics.judges import AnyJudge, LoadedJudge, as_judge, local_model_of
 
 _HISTORY = 2048  # tokens that the memory plan must have room for
 
@@ -49,7 +49,7 @@ class Conversation:
     def __init__(
         self,
         model: str | None = defaults.MODEL,
-        nli: str | LoadedJudge = defaults.NLI,
+        nli: AnyJudge = defaults.NLI,
         *,
         context: str | None = None,
         long_form: bool = False,
@@ -74,7 +74,7 @@ class Conversation:
             system=system, instruction=instruction, demonstrations=demonstrations, stop=stop
         )
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
-        judge = nli if isinstance(nli, LoadedJudge) else load_judge(str(nli), dtype=dtype)
+        judge = as_judge(nli, dtype)
         self.scorer = Scorer(judge, penalty, threshold, memory, rule)
         self.speaker = (
             None

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ from jaxsep.evidence import consistency, grounding
 from jaxsep.evidence.judging import Finding, check_labels
 from jaxsep.evidence.sources import source_of
 from jaxsep.semantics.entailment import Judge
-from jaxsep.semantics.judges import LoadedJudge, load_judge
+from jaxsep.semantics.judges import AnyJudge, as_judge
 from jaxsep.text.answers import reasoning_blanked, without_reasoning
 from jaxsep.text.statements import Statement, read_statements
 
@@ -33,7 +34,7 @@ class SentenceDetector(Protocol):
 
 def check(
     rows: Iterable[Mapping[str, Any]],
-    nli: str | LoadedJudge = defaults.NLI,
+    nli: AnyJudge = defaults.NLI,
     *,
     threshold: float = defaults.THRESHOLD,
     detector: SentenceDetector | None = None,
@@ -44,7 +45,7 @@ def check(
         rows: Each has a `question` and its `answer`, or chat `messages` that end with the answer.
             Passages, in `context` or in the messages, are checked for support, and `samples` for
             agreement. A row with neither has no risk, and its `reason` says so.
-        nli: A model's name or, to load it only once, the result of `load_judge`.
+        nli: A model's name; the result of `load_judge`, to load it only once; or a function.
         threshold: The risk above which a sentence is flagged.
         detector: A `jaxsep.Detector` that was trained by sentence. It reads each answer after its
             passages, and its risks are joined with the NLI model's.
@@ -53,12 +54,12 @@ def check(
     if detector is not None and not hasattr(detector, "join_evidence"):
         raise InputError(f"Expected a detector from jaxsep.Detector.load; got {detector!r:.60}.")
     answers = as_finished_answers(rows)
-    judge = load_judge(nli) if isinstance(nli, str) else nli.fresh()
+    judge = as_judge(nli)
     return list(check_answers(judge, answers, threshold, detector))
 
 
 def check_threshold(threshold: float) -> None:
-    if not 0 <= threshold <= 1:
+    if not isinstance(threshold, numbers.Real) or not 0 <= threshold <= 1:
         raise InputError(f"Expected a threshold from 0 to 1; got {threshold}.")
 
 

@@ -4,16 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxsep.evidence.judging import (
-    CONTRADICTED,
-    ENTAILED,
-    Chances,
-    Finding,
-    judged,
-    log_odds,
-    sigmoid,
-)
-from jaxsep.semantics.entailment import Judge
+from jaxsep.evidence.judging import Finding, judged, log_odds, sigmoid
+from jaxsep.semantics.entailment import CONTRADICTED, ENTAILED, Chances, Judge
 from jaxsep.text import agreement
 from jaxsep.text.retrieval import Index, keys
 from jaxsep.text.statements import Statement, read_statements

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import regex
 
-from jaxsep.evidence.judging import Chances, judged, log_odds, sigmoid
-from jaxsep.semantics.entailment import Judge, Pair
+from jaxsep.evidence.judging import judged, log_odds, sigmoid
+from jaxsep.semantics.entailment import Chances, Judge, Pair
 from jaxsep.semantics.equivalence import as_pair
 from jaxsep.text import agreement, questions, values, words
 from jaxsep.text.retrieval import Keys, key_of, keys, keywords, overlap

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxsep.evidence.judging import Chances, Finding, judged, log_odds, sigmoid
+from jaxsep.evidence.judging import Finding, judged, log_odds, sigmoid
 from jaxsep.evidence.sources import Source
-from jaxsep.semantics.entailment import Judge
+from jaxsep.semantics.entailment import Chances, Judge
 from jaxsep.text import agreement, values
 from jaxsep.text.polarity import yes_or_no
 from jaxsep.text.questions import is_question

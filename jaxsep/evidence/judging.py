@@ -1,27 +1,15 @@
 """What a judge says of a sentence beside its evidence, however long either is."""
 
 import itertools
-import logging
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from jaxsep.errors import InputError
-from jaxsep.semantics.entailment import Judge, NliJudge, Pair, Verdict, verdicts_on
+from jaxsep.semantics.entailment import Chances, Judge, NliJudge, Pair, chances_of
 from jaxsep.semantics.pieces import Window
 
 _LEAST = 1e-4  # no probability counts for less, so that log-odds stay within about 9
-_log = logging.getLogger(__name__)
-
-
-class Chances(NamedTuple):
-    """The probabilities that a premise contradicts a hypothesis, and that it entails it."""
-
-    contradiction: float
-    entailment: float
-
-
-CONTRADICTED, ENTAILED = Chances(1.0, 0.0), Chances(0.0, 1.0)
 
 
 class Finding(NamedTuple):
@@ -65,7 +53,7 @@ def judged(judge: Judge, pairs: Iterable[Pair]) -> Mapping[Pair, Chances]:
     }
     every_pair = ((x, y) for premises, others in split.values() for x in premises for y in others)
     asked = list(dict.fromkeys(every_pair))
-    found = dict(zip(asked, _chances(judge, asked), strict=True))
+    found = dict(zip(asked, chances_of(judge, asked), strict=True))
     return {
         pair: Chances(
             max(found[x].contradiction for x in itertools.product(premises, hypotheses)),
@@ -73,14 +61,3 @@ def judged(judge: Judge, pairs: Iterable[Pair]) -> Mapping[Pair, Chances]:
         )
         for pair, (premises, hypotheses) in split.items()
     }
-
-
-def _chances(judge: Judge, pairs: list[Pair]) -> list[Chances]:
-    if isinstance(judge, NliJudge):
-        columns = [judge.labels.index("contradiction"), judge.label]
-        return [Chances(*row) for row in judge.probabilities(pairs)[:, columns].tolist()]
-    verdicts = verdicts_on(judge, pairs)  # a language model gives a word, and no probabilities
-    if unread := verdicts.count(None):
-        _log.warning("%d replies of the judge could not be read, and count as neutral.", unread)
-    known = {Verdict.CONTRADICTION: CONTRADICTED, Verdict.ENTAILMENT: ENTAILED}
-    return [known.get(verdict or Verdict.NEUTRAL, Chances(0.0, 0.0)) for verdict in verdicts]

@@ -70,6 +70,17 @@ class Checkpoint:
         revision = before["revision"] if before and before["name"] == name else None
         return cls.open(name, None if "url" in (before or {}) else revision)
 
+    @classmethod
+    def as_recorded(cls, identity: dict[str, str], name: str | None = None) -> Checkpoint:
+        """Opens the very model that a run or a detector names. `name` says where it has moved."""
+        checkpoint = cls.pinned(name or identity["name"], identity)
+        if checkpoint.revision != identity["revision"]:
+            raise InputError(
+                f"This was made with {model_label(identity)}, and means nothing for "
+                f"{model_label(checkpoint.identity)}. Label and train anew for that model."
+            )
+        return checkpoint
+
     @property
     def identity(self) -> dict[str, str]:
         return {"name": self.name, "revision": self.revision}
@@ -250,3 +261,7 @@ def _hub_failure_reported(name: str, revision: str | None) -> Iterator[None]:
         raise InputError(f"{name} is not a folder and did not download: {reason}") from error
     except Exception as error:  # a broken connection, as whichever HTTP library the hub uses has it
         raise InputError(f"The download of {name} stopped: {error}. Try again.") from error
+
+
+def model_label(identity: dict[str, str]) -> str:
+    return f"{identity['name']} at {identity['revision'].removeprefix('sha256:')[:8]}"

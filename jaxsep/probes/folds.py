@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 import regex
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jaxsep.data.questions import digest, one_line
 from jaxsep.errors import InputError
@@ -45,7 +45,29 @@ def _said(row: Related) -> list[str]:
     return [text for role, text in row.messages if role != "system"] or [row.question]
 
 
+def distinct(rows: Sequence[Related]) -> Bool[np.ndarray, " rows"]:
+    """Marks one row of each set of repeats. In a fit, a repeat would predict its twin."""
+    systems = (tuple(text for role, text in x.messages if role == "system") for x in rows)
+    keys = zip(map(wording_key, rows), (row.passage for row in rows), systems, strict=True)
+    return np.isin(np.arange(len(rows)), list({key: n for n, key in enumerate(keys)}.values()))
+
+
 def split(
+    rows: Sequence[Related], answers: Sequence[str] | None = None
+) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
+    """Returns what `grouped` does, and refuses rows that are too few to train on."""
+    if len(rows) < MIN_ROWS:
+        raise InputError(f"A probe needs at least {MIN_ROWS} questions; got {len(rows)}.")
+    groups, folds = grouped(rows, answers)
+    if folds.max() < 2:
+        raise InputError(
+            f"The questions fall into only {groups.max() + 1} independent groups (of one question "
+            "or one passage), too few to hold any out."
+        )
+    return groups, folds
+
+
+def grouped(
     rows: Sequence[Related], answers: Sequence[str] | None = None
 ) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
     """Returns each row's group and fold, both numbered from 0 without gaps.
@@ -56,8 +78,6 @@ def split(
         answers: For a run by sentence, where one request, such as "Summarize this", may be made of
             everything. A question that is asked in more rows than a fold holds then relates none.
     """
-    if len(rows) < MIN_ROWS:
-        raise InputError(f"A probe needs at least {MIN_ROWS} questions; got {len(rows)}.")
     parents: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -87,11 +107,6 @@ def split(
     roots = [root(key) for key in keys]
     hashed = [int.from_bytes(digest(key)[:8]) % FOLDS for key in roots]
     groups, folds = (np.unique(values, return_inverse=True)[1] for values in (roots, hashed))
-    if folds.max() < 2:
-        raise InputError(
-            f"The questions fall into only {groups.max() + 1} independent groups (of one question "
-            "or one passage), too few to hold any out."
-        )
     return groups, folds
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from jaxsep.report import charts, table
-from jaxsep.report.names import RISKS, SAMPLING, shown
+from jaxsep.report.names import RISKS, SAMPLING, is_built_in, shown
 from jaxsep.report.sections import Section
 from jaxsep.training.deployment import CONFIDENCE, RESAMPLINGS
 
@@ -57,6 +57,7 @@ def _cost(results: dict[str, Any], samples: int) -> Section:
     points = [
         x | {"cost": 0 if x["method"].endswith("tbg") else 1 + samples * (x["method"] in SAMPLING)}
         for x in table.select(results["methods"], target="wrong", metric="auroc")
+        if is_built_in(x["method"])
     ]
     cascade = [x | {"cost": 1 + samples * x["sampled"]} for x in results["detector"]["cascade"]]
     rows = [[f"{x['margin']:g}", f"{x['sampled']:.0%}", table.cell(x)] for x in cascade]

@@ -2,28 +2,22 @@
 
 from typing import Any
 
-SAMPLING = {
-    "semantic_entropy": "Semantic entropy",
-    "likelihood_semantic_entropy": "Semantic entropy, by likelihood",
-    "monte_carlo_semantic_entropy": "Semantic entropy, Monte Carlo",
-    "naive_entropy": "Naive entropy",
-    "p_true": "p(True)",
-    "sample_support": "Support in the samples",
-}
+from jaxsep.estimators.table import ESTIMATORS
+lazy from jaxsep.training.evaluation import TRAINED
+
+SAMPLING = {"sample_support", *(name for name, x in ESTIMATORS.items() if x.takes_samples)}
 RISKS = {
     "wrong": "that the answer is wrong",
     "high_entropy": "of high semantic entropy",
     "unsupported": "that a sentence, picked at random, is unsupported",
 }
-_NAMES = SAMPLING | {
+_NAMES = {name: estimator.title for name, estimator in ESTIMATORS.items()} | {
+    "sample_support": "Support in the samples",
     "detector_tbg": "Detector, before answering",
     "probe_slt": "Entropy probe, SLT",
     "probe_tbg": "Entropy probe, TBG",
     "accuracy_probe_slt": "Accuracy probe, SLT",
     "accuracy_probe_tbg": "Accuracy probe, TBG",
-    "log_likelihood_mean": "Log-likelihood, mean",
-    "log_likelihood_sum": "Log-likelihood, sum",
-    "log_likelihood_worst": "Log-likelihood, worst token",
     "passage_support": "Support in the passages",
     "joined": "Detector, joined with that support",
     "unsupported": "Unsupported sentence",
@@ -59,6 +53,10 @@ _NAMES = SAMPLING | {
     "graded_right_not_quoting": "Answers that quote none: graded correct",
 }
 _CAPITALS = {"slt", "tbg", "mlp", "auroc", "aurac", "prr"}
+
+
+def is_built_in(method: str) -> bool:
+    return method in ESTIMATORS or method in TRAINED
 
 
 def shown(field: str, value: Any) -> str:

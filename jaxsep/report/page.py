@@ -8,34 +8,29 @@ from jaxsep.errors import InputError
 from jaxsep.report import detector, overview, paragraphs, studies, table
 from jaxsep.report.html import clusters, render
 from jaxsep.report.sections import write_figures
-from jaxsep.runs.folder import RESULTS, Row, Run
-from jaxsep.runs.p_true import stored_p_true
+from jaxsep.runs.folder import RESULTS, Run
+from jaxsep.runs.row import Row
 from jaxsep.studies.stored import current
+from jaxsep.training.train import current_results
 
+REPORT = "report.html"
 _EXAMPLES, _PARAGRAPHS = 10, 4
 
 
 def write_report(run: Run) -> str:
     """Writes the page, and its figures beside it. Returns the page's path."""
     with run.storage.damage_reported(RESULTS):
-        return _write_report(run, run.storage.read_json(RESULTS))
+        page = (_by_sentence if run.by_sentence else _by_answer)(run, results_of(run))
+    run.storage.write(REPORT, page)
+    return str(run.storage.path / REPORT)
 
 
-def _write_report(run: Run, results: dict[str, Any] | None) -> str:
-    if results is None or results["fingerprint"] != run.fingerprint():
-        state = (
-            "has no results yet"
-            if results is None
-            else "has grown or been graded since it was trained"
-        )
+def results_of(run: Run) -> dict[str, Any]:
+    if (results := current_results(run)) is None:
+        is_new = run.storage.read(RESULTS) is None
+        state = "has no results yet" if is_new else "has grown or been graded since it was trained"
         raise InputError(f"{run.storage.path} {state}. Run `jaxsep train` on it first.")
-    if stored_p_true(run) is not None and not table.select(results["methods"], method="p_true"):
-        raise InputError(
-            f"{run.storage.path} got p(True) after training. Run `jaxsep train` again."
-        )
-    page = (_by_sentence if run.by_sentence else _by_answer)(run, results)
-    run.storage.write("report.html", page)
-    return str(run.storage.path / "report.html")
+    return results
 
 
 def _by_sentence(run: Run, results: dict[str, Any]) -> str:

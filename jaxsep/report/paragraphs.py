@@ -9,7 +9,7 @@ import numpy as np
 from jaxsep.defaults import THRESHOLD
 from jaxsep.report import charts, detector, table
 from jaxsep.report.sections import Section
-from jaxsep.runs.folder import Row
+from jaxsep.runs.row import Row
 from jaxsep.training.sentence_fit import label_of
 
 

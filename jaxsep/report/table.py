@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jaxsep.estimators.table import ESTIMATORS
 from jaxsep.inert import printable
-from jaxsep.report.names import SAMPLING, shown
+from jaxsep.report.names import SAMPLING, is_built_in, shown
 
 Records = Sequence[dict[str, Any]]
 Table = list[list[str]]  # the header first
@@ -49,12 +50,16 @@ def pivot(records: Records, rows: Sequence[str], column: str | None) -> Table:
 def methods(results: dict[str, Any], metrics: Sequence[str] = ("auroc",)) -> Table:
     records = [x for x in results["methods"] if x["metric"] in metrics]
     column = "target" if len(metrics) == 1 else "metric"
-    needs = [
-        "Needs samples",
-        *("yes" if m in SAMPLING else "no" for m in distinct(records, "method")),
-    ]
+    needs = ["Needs", *map(_needs, distinct(records, "method"))]
     lines = zip(pivot(records, ["method"], column), needs, strict=True)
     return [[name, need, *cells] for (name, *cells), need in lines]
+
+
+def _needs(method: str) -> str:
+    """Returns what a method takes besides the answer. That is not known of a user's own score."""
+    work = ESTIMATORS[method].work if method in ESTIMATORS else []
+    listed = ["samples"] * (method in SAMPLING) + work
+    return ", ".join(listed) or ("nothing more" if is_built_in(method) else "")
 
 
 def summary(results: dict[str, Any]) -> str:
@@ -64,7 +69,7 @@ def summary(results: dict[str, Any]) -> str:
     sentences = [f"{rows:,} questions{share}."]
     if found := results.get("sentences"):
         sentences.append(_of_sentences(found))
-    if count := results["ungraded"]:
+    if count := results.get("ungraded"):
         unread = (
             "the judge gave no readable verdict"
             if results["judge"]
@@ -76,8 +81,10 @@ def summary(results: dict[str, Any]) -> str:
     if graded and wrong in (0, graded):
         verdict = "wrong" if wrong else "right"
         sentences.append(f"With every answer {verdict}, AUROC for wrong answers is undefined.")
-    if count := results["unclustered"]:
+    if count := results.get("unclustered"):
         sentences.append(f"{count:,} more are left out: a verdict on entailment could not be read.")
+    if count := results.get("left_out"):
+        sentences.append(f"{count:,} more are left out, since they have no semantic entropy.")
     return " ".join(sentences)
 
 
@@ -96,6 +103,10 @@ def aligned(table: Table) -> str:
     )
 
 
+def title(results: dict[str, Any]) -> str:
+    how = f", by {results['folds']}-fold cross-validation" if "folds" in results else ""
+    return f"AUROC (95% interval){how}:"
+
+
 def as_text(results: dict[str, Any]) -> str:
-    title = f"AUROC (95% interval), by {results['folds']}-fold cross-validation:"
-    return "\n".join([summary(results), title, "", aligned(methods(results))])
+    return "\n".join([summary(results), title(results), "", aligned(methods(results))])

@@ -10,82 +10,62 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import tensorstore as ts
 from jaxtyping import Float
 
+from jaxsep import notebook
 from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import digest
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import FORMAT_VERSION, check_fields, upgrade
-from jaxsep.runs.notes import Key, Notes
+from jaxsep.runs.notes import Notes
+from jaxsep.runs.records import as_record, token_fields
+from jaxsep.runs.row import Row
 from jaxsep.storage import Storage, check_version
-from jaxsep.text.answers import Reply
 
 POSITIONS = ("tbg", "slt")
 MANIFEST, RESULTS, JUDGE = "manifest.json", "results.json", "judge.json"
+_ROWS_SHOWN, _LONGEST_SHOWN = 10, 200  # in a notebook
 
 
-class StoredSentence(TypedDict):
-    """A sentence of a row's answer, with its labels."""
+class Run(Sequence[dict[str, Any]]):
+    """A run folder. It is also a sequence of records, one a question, for `pandas.DataFrame`."""
 
-    start: int
-    end: int
-    tokens: list[int]  # its first, and the one after its last
-    is_claim: bool
-    is_echo: bool  # it has only the question's words, and there is no passage to check it against
-    evidence_risk: float | None  # as `jaxsep check` finds it; None without passages or samples
-    marked: bool | None  # whether it overlaps one of people's spans; None if the row has none
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Row:
-    """A labelled question. The lists from `tokens` on hold the greedy answer, then each sample."""
-
-    task: str
-    rank: int  # in the task's seeded permutation
-    id: str
-    question: str
-    answers: list[str]
-    passage: str | None  # a hash of the question's context
-    prompt: str
-    answer: str
-    samples: list[str]
-    cluster_ids: list[int]  # in a run by sentence, empty unless the answer is a short one
-    semantic_entropy: float | None
-    correct: bool | None
-    prompt_tokens: list[int]
-    tokens: list[list[int]]  # all that were drawn, the stop included
-    lengths: list[int]  # how many of them hold the answer
-    log_probs: list[list[float]]
-    entropies: list[list[float]]
-    truncated: list[bool] | None = None  # by the token limit; None in rows from before format 3
-    reasoning: str | None = None  # what a reasoning model thought before its greedy answer
-    first_entropy: float | None = None  # after the prompt; None in rows from before format 4
-    messages: Sequence[Sequence[str]] = ()  # the roles and texts of a chat
-    sentences: Sequence[StoredSentence] = ()  # in a run by sentence
-
-    @property
-    def key(self) -> Key:
-        return self.task, self.rank
-
-    @property
-    def entropy_after_prompt(self) -> float:
-        """The entropy of the first token's distribution, which comes before any reasoning."""
-        return self.entropies[0][0] if self.first_entropy is None else self.first_entropy
-
-    @property
-    def replies(self) -> list[Reply]:
-        """The greedy answer, then each sample."""
-        texts = [self.answer, *self.samples]
-        return list(map(Reply, texts, self.truncated or [False] * len(texts), strict=True))
-
-
-class Run:
     def __init__(self, storage: Storage, manifest: dict[str, Any]):
         self.storage, self.manifest = storage, manifest
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        if isinstance(index, str):
+            raise InputError(f"For a run's column, use pandas.DataFrame(run)[{index!r}].")
+        return as_record(row := self.rows[index], self.by_sentence) | token_fields(row)
+
+    def __repr__(self) -> str:
+        graded = [row.correct for row in self.rows if row.correct is not None]
+        share = f", {sum(graded) / len(graded):.0%} of {len(graded):,} correctly" if graded else ""
+        return (
+            f"The run in {self.storage.path}: {self.manifest['model']['name']} answered "
+            f"{len(self):,} questions of {', '.join(self.tasks)}{share}."
+        )
+
+    def _repr_html_(self) -> str:
+        lines = [
+            [
+                x.question[:_LONGEST_SHOWN],
+                x.answer[:_LONGEST_SHOWN],
+                {True: "yes", False: "no", None: ""}[x.correct],
+                "" if x.semantic_entropy is None else f"{x.semantic_entropy:.2f}",
+            ]
+            for x in self.rows[:_ROWS_SHOWN]
+        ]
+        return notebook.as_html(repr(self), [["Question", "Answer", "Correct", "Entropy"], *lines])
 
     @property
     def layers(self) -> list[int]:
@@ -119,7 +99,7 @@ class Run:
 
     @functools.cached_property
     def judge(self) -> dict[str, str] | None:
-        """The language model that graded the answers, if one did."""
+        """The language model or the function that graded the answers, if one did."""
         if (judge := self.storage.read_json(JUDGE)) is None:
             return None
         with self.storage.damage_reported(JUDGE):  # if it lacks either
@@ -257,6 +237,8 @@ class Run:
 
 def open_run(folder: str | os.PathLike[str]) -> Run:
     """Opens a run for reading. Rows that are labelled later need it opened again."""
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"Expected the path of a run's folder; got {folder!r:.60}.")
     storage = Storage(folder)
     if (manifest := read_manifest(storage)) is None:
         raise InputError(f"{storage.path} is not a run: it has no {MANIFEST}.")

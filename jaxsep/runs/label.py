@@ -16,25 +16,28 @@ from jaxsep import hosts
 from jaxsep.data.demonstrations import set_aside
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Task, digest
+from jaxsep.defaults import NLI
 from jaxsep.errors import InputError
 from jaxsep.evidence.judging import check_labels
+from jaxsep.functions import takes
 from jaxsep.locks import sole_writer
 from jaxsep.models import memory
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Sites
-from jaxsep.resources import Resources
 from jaxsep.runs import folder
 from jaxsep.runs.asking import Job
-from jaxsep.runs.grade import grade
+from jaxsep.runs.grade import grade, grade_by_function
 from jaxsep.runs.labeller import Labelled, Labeller
 from jaxsep.runs.manifest import FORMAT_VERSION, Settings, differences
 from jaxsep.runs.notes import Key
-from jaxsep.runs.p_true import add_p_true, has_p_true
+from jaxsep.runs.observing import Observer, begun_needs, possible_needs, why_impossible
+from jaxsep.runs.options import LabelOptions
 from jaxsep.runs.saving import save_as_they_come
 from jaxsep.runs.sentence_labeller import check_sentence_labels, labeller_for
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import judges
 from jaxsep.semantics.endpoint import Endpoint
+from jaxsep.semantics.own_grader import FunctionGrader
 from jaxsep.storage import Storage
 
 _SHARD_BYTES = 128 << 20
@@ -47,68 +50,32 @@ _UNCLUSTERED = (
 _log = logging.getLogger(__name__)
 
 
-def label(
-    out: str | os.PathLike[str],
-    model: str,
-    nli: str | Endpoint,
-    tasks: Sequence[Task],
-    settings: Settings,
-    *,
-    limit: int | None = None,
-    chat: bool | None = None,
-    thinking: bool | None = None,
-    grader: str | None = None,
-    clustering: str | None = None,
-    max_thinking_tokens: int | None = None,
-    by_sentence: bool | None = None,
-    context: bool | None = None,
-    judge: str | Endpoint | None = None,
-    p_true: bool = False,
-    resources: Resources = Resources(),  # noqa: B008 (frozen)
+def label_tasks(
+    tasks: Sequence[Task], out: str | os.PathLike[str], options: LabelOptions
 ) -> folder.Run:
-    """Labels the first `limit` questions of each shuffled task, except those already in `out`.
-
-    `nli` decides entailment, and may be a language model. `judge` then grades the answers.
-    Without `grader`, `clustering`, `max_thinking_tokens` or `by_sentence`, a stored run goes on
-    with its own. Without `context`, a run by sentence uses any contexts that the questions have.
-    """
-    storage = Storage(out)
+    """Labels the first questions of each shuffled task, except those already in `out`."""
+    storage, resources, limit = Storage(out), options.resources, options.limit
     storage.check_writable()
     if (stored := folder.read_manifest(storage)) is None and not storage.is_empty(folder.MANIFEST):
         raise InputError(f"{storage.path} exists and is not a run. Choose a new or empty folder.")
-    before = stored or {}
-    usual = before.get("settings", vars(settings))
-    kept = {"grader": grader, "clustering": clustering, "max_thinking_tokens": max_thinking_tokens}
-    kept["by_sentence"] = by_sentence
-    kept = {name: usual[name] if value is None else value for name, value in kept.items()}
-    settings = dataclasses.replace(settings, **kept)  # type: ignore[arg-type]
-    if settings.by_sentence and context is None:
-        context = any(x.context for task in tasks for x in task.questions)
-    if context is not None:
-        prompt = dataclasses.replace(settings.prompt, with_context=context)
-        settings = dataclasses.replace(settings, prompt=prompt)
+    before, choice, own_grader = stored or {}, options.choice, _own_grader(options)
+    judge = None if own_grader else options.endpoint_or("judge", options.judge)
+    nli = options.endpoint_or("nli", options.nli)
+    settings = options.settings_for(tasks, stored)
     check_sentence_labels(tasks, settings)
-    _check_tasks(tasks, settings, judge is not None, p_true)
+    _check_tasks(tasks, settings, bool(judge or own_grader), "p_true" in choice.required)
     speaker = LanguageModel(
-        _checkpoint(model, before.get("model")),
-        settings.dtype or usual["dtype"],
+        _checkpoint(options.model, before.get("model")),
+        settings.dtype,
         mesh=resources.mesh,
         device_memory=resources.device_memory,
     )
-    settings = settings.for_model(speaker.config)
-    speaker.sites = Sites.of(speaker.config, settings.taps, settings.layers)
-    reader = judges.source_of(_judge(nli, before.get("nli")), speaker)
+    settings = _for_model(settings, speaker, options, stored)
+    speaker.keep(Sites.of(speaker.config, settings.taps, settings.layers))
+    choice.among(possible_needs(not settings.written, True, False), why_impossible)
+    reader = _reader(NLI if nli is None else nli, before.get("nli"), speaker)
     graded_by = folder.Run(storage, before).judge
     llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by), speaker)
-    if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
-        thinks = thinking is not None or (settings.max_thinking_tokens and speaker.thinking_marks)
-        chat = bool((settings.long_form or thinks) and speaker.tokenizer.chat_template)
-    if thinking is not None and not chat:
-        raise InputError("Thinking is switched by the chat template, which a plain prompt lacks.")
-    prompt = settings.prompt.as_chat(speaker.tokenizer, thinking) if chat else settings.prompt
-    if stored and not PromptTemplate.from_json(stored["settings"]["prompt"]).drops_end_token:
-        prompt = dataclasses.replace(prompt, drops_end_token=False)  # no flag could repeat it
-    settings = dataclasses.replace(settings, dtype=speaker.dtype.name, prompt=prompt)
     run = folder.Run(storage, _manifest(speaker, reader, tasks, settings))
     if stored and (changed := differences(stored, run.manifest)):
         raise InputError(
@@ -122,11 +89,12 @@ def label(
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
-    if jobs and graded_by and not llm:
+    if jobs and graded_by and not (llm or own_grader):
+        again = "grader=" if graded_by.get("kind") == "function" else "--judge"
         raise InputError(
-            f"{storage.path} is graded by {graded_by['name']}. Repeat --judge to extend it."
+            f"{storage.path} is graded by {graded_by['name']}. Repeat {again} to extend it."
         )
-    stages = [job.key for job in jobs], llm and llm.identity, p_true
+    stages = [job.key for job in jobs], llm and llm.identity, choice
     hosts.agree(digest(run.manifest, stages, resources.mesh), _ONE_FOLDER)
     if done:
         _log.info("%d questions are already labelled; %d to go.", len(done), len(jobs))
@@ -155,10 +123,44 @@ def label(
                 speaker.unload()
             gc.collect()  # frees the models that are done with
             run = grade(run, llm, resources)
-        if p_true or (has_p_true(run) and (jobs or llm)):  # once asked for, it is kept whole
-            gc.collect()
-            add_p_true(run, speaker, resources.save_every)
+        if own_grader:
+            run = grade_by_function(run, own_grader)
+        gc.collect()
+        has_changed = jobs or llm or own_grader
+        Observer(run, resources, speaker, reader).add(
+            choice, begun_needs(run) if has_changed else ()
+        )
     return run
+
+
+def _own_grader(options: LabelOptions) -> FunctionGrader | None:
+    if callable(options.grader) and options.judge:
+        raise InputError("A judge grades in place of the grader. Give only one of them.")
+    if callable(options.judge) and not takes(options.judge, 3):
+        raise InputError(
+            "Expected judge as a function of (answer, references, question). A function of "
+            "(premise, hypothesis) decides entailment, so give that as nli."
+        )
+    function = next(filter(callable, (options.grader, options.judge)), None)
+    return None if function is None else FunctionGrader(function)
+
+
+def _for_model(
+    settings: Settings, model: LanguageModel, options: LabelOptions, stored: dict[str, Any] | None
+) -> Settings:
+    """Returns the settings with the model's layers, dtype and chat template."""
+    chat, thinking = options.chat_template, options.thinking
+    if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
+        thinks = thinking is not None or (settings.max_thinking_tokens and model.thinking_marks)
+        chat = bool((settings.long_form or thinks) and model.tokenizer.chat_template)
+    if thinking is not None and not chat:
+        raise InputError("Thinking is switched by the chat template, which a plain prompt lacks.")
+    prompt = settings.prompt.as_chat(model.tokenizer, thinking) if chat else settings.prompt
+    if stored and not PromptTemplate.from_json(stored["settings"]["prompt"]).drops_end_token:
+        prompt = dataclasses.replace(prompt, drops_end_token=False)  # no flag could repeat it
+    return dataclasses.replace(
+        settings.for_model(model.config), dtype=model.dtype.name, prompt=prompt
+    )
 
 
 def _labelled(run: folder.Run, speaker: Checkpoint) -> set[Key]:
@@ -235,6 +237,12 @@ def _fill(
         seconds=save_every,
         at_most=_SHARD_BYTES // row_bytes,
     )
+
+
+def _reader(nli: Any, before: dict[str, str] | None, speaker: LanguageModel) -> judges.Source:
+    if isinstance(nli, str | Endpoint):
+        return judges.source_of(_judge(nli, before), speaker)
+    return judges.given_source(nli)
 
 
 def _judge(name: str | Endpoint, before: dict[str, str] | None) -> Checkpoint | Endpoint:

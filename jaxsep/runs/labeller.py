@@ -10,9 +10,9 @@ from jaxtyping import Float
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.data.questions import Task, one_line
 from jaxsep.runs.asking import Asker, Job
-from jaxsep.runs.folder import Row
 from jaxsep.runs.manifest import Settings
 from jaxsep.runs.notes import Key
+from jaxsep.runs.row import Row
 from jaxsep.sampling.language_model import LanguageModel, Response
 from jaxsep.semantics.clustering import cluster, entropy_of_clusters
 from jaxsep.semantics.entailment import Judge

@@ -10,6 +10,7 @@ from jaxsep.data.questions import Question, Task, one_line
 from jaxsep.defaults import THINKING_TOKENS
 from jaxsep.errors import InputError
 from jaxsep.sampling.params import SamplingParams
+lazy from jaxsep.models.checkpoint import model_label
 lazy from jaxsep.models.specs import DecoderConfig
 
 FORMAT_VERSION = 5
@@ -118,7 +119,3 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
 
 def _fingerprints(manifest: dict[str, Any]) -> list[tuple[str, str]]:
     return [(task["name"], task["fingerprint"]) for task in manifest["data"]]
-
-
-def model_label(model: dict[str, str]) -> str:
-    return f"{model['name']} at {model['revision'].removeprefix('sha256:')[:8]}"

@@ -5,14 +5,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-
 from jaxsep.data.prompts import Prompt, Prompter, PromptTemplate
 from jaxsep.data.questions import one_line
 from jaxsep.probes.folds import opening_key
-from jaxsep.runs.folder import Row, Run
+from jaxsep.runs.folder import Run
 from jaxsep.runs.notes import Notes
+from jaxsep.runs.row import Row
 from jaxsep.runs.saving import save_as_they_come
 from jaxsep.sampling.language_model import LanguageModel, Request
 from jaxsep.sampling.params import SamplingParams
@@ -26,13 +24,13 @@ def has_p_true(run: Run) -> bool:
     return any(file.startswith("p_true") for file in run.storage.list("notes"))
 
 
-def stored_p_true(run: Run) -> Float[np.ndarray, " rows"] | None:
-    """1 - p(True) of each row, if all have one."""
+def stored_p_true(run: Run) -> list[float] | None:
+    """Returns the logarithm of each row's p(True), if all have one."""
     if not has_p_true(run):
         return None
     found = _notes(run, _example_sets(run.rows)).read()
     is_whole = all(row.key in found for row in run.rows)
-    return np.array([-np.expm1(found[row.key]) for row in run.rows]) if is_whole else None
+    return [found[row.key] for row in run.rows] if is_whole else None
 
 
 def add_p_true(run: Run, model: LanguageModel, save_every: float) -> None:

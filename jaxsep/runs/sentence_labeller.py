@@ -13,10 +13,10 @@ from jaxsep.data.written import overlaps
 from jaxsep.errors import InputError
 from jaxsep.evidence.checking import check_answers
 from jaxsep.runs.asking import Job
-from jaxsep.runs.folder import StoredSentence
 from jaxsep.runs.labeller import Labelled, Labeller
 from jaxsep.runs.manifest import Settings
 from jaxsep.runs.notes import Key
+from jaxsep.runs.row import StoredSentence
 from jaxsep.runs.sentences import SplitAnswer
 from jaxsep.sampling.language_model import LanguageModel, Response
 from jaxsep.semantics.entailment import Judge

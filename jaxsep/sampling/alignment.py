@@ -16,17 +16,22 @@ def visible_length(text: str) -> int:
     return len("".join(text.split()))
 
 
-def token_ends(tokenizer: Any, tokens: Sequence[int]) -> Int[np.ndarray, " T"]:
-    """Returns the visible length of the text after each token. Part of a character adds none."""
-    stream, lengths = DecodeStream(skip_special_tokens=True), []
+def token_pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
+    """Returns the text that each token adds. Part of a character adds none."""
+    stream, pieces = DecodeStream(skip_special_tokens=True), []
     for token in tokens:
         try:
             text = stream.step(tokenizer.backend_tokenizer, token)
         except Exception:  # the library's only kind, for bytes that never make a character
             stream = DecodeStream(skip_special_tokens=True)
             text = stream.step(tokenizer.backend_tokenizer, token)
-        lengths.append(visible_length(text or ""))
-    return np.cumsum(lengths, dtype=int)
+        pieces.append(text or "")
+    return pieces
+
+
+def token_ends(tokenizer: Any, tokens: Sequence[int]) -> Int[np.ndarray, " T"]:
+    """Returns the visible length of the text after each token."""
+    return np.cumsum(list(map(visible_length, token_pieces(tokenizer, tokens))), dtype=int)
 
 
 def token_ranges(

@@ -76,6 +76,13 @@ class PlannedModel:
         self.place(plan.team, plan.spare + needs(plan.mesh[1])["cache"], longest)
         return plan
 
+    def keep(self, sites: Sites) -> None:
+        """Changes which states requests can keep. Loaded weights stay where they are."""
+        self.sites = sites
+        if self._engine:
+            self._engine.reset()
+            self._engine = Engine(self._engine.model, self._engine.size, sites, self._readout)
+
     def make_room_for(self, judge_bytes: JudgeBytes) -> memory.Plan:
         """Plans again, with a judge beside the model."""
         self.judge_bytes = judge_bytes

@@ -73,6 +73,15 @@ class Endpoint:
         return key
 
 
+def endpoint_or(role: str, model: Any, url: str | None, concurrency: int) -> Any:
+    """Returns the endpoint that serves a model, or without an address the model as it is given."""
+    if url is None:
+        return model
+    if not (model and isinstance(model, str)):
+        raise InputError(f"With --{role}_url, --{role} must name the model that it serves.")
+    return Endpoint(url, model, concurrency)
+
+
 class EndpointReferee:
     """Verdicts are cached on disk as they come. A reply that cannot be read is asked for again."""
 

@@ -4,9 +4,10 @@ import copy
 import dataclasses
 import enum
 import functools
+import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -26,6 +27,7 @@ Pair = tuple[str, str]  # premise, hypothesis
 _TYPICAL_PAIR = 32  # tokens
 _LONGEST_TOKEN = 32  # characters
 _BATCHES_AHEAD = 8  # enough waiting pairs to fill a batch with ones of similar length
+_log = logging.getLogger(__name__)
 
 
 class Verdict(enum.IntEnum):
@@ -34,6 +36,22 @@ class Verdict(enum.IntEnum):
     CONTRADICTION = -1
     NEUTRAL = 0
     ENTAILMENT = 1
+
+
+class Chances(NamedTuple):
+    """The probabilities that a premise contradicts a hypothesis, and that it entails it."""
+
+    contradiction: float
+    entailment: float
+
+    @property
+    def verdict(self) -> Verdict:
+        shares = self.contradiction, 1 - self.contradiction - self.entailment, self.entailment
+        return Verdict(shares.index(max(shares)) - 1)
+
+
+CONTRADICTED, NEUTRAL, ENTAILED = Chances(1.0, 0.0), Chances(0.0, 0.0), Chances(0.0, 1.0)
+CHANCES = dict(zip(Verdict, (CONTRADICTED, NEUTRAL, ENTAILED), strict=True))
 
 
 class Judge(Protocol):
@@ -57,6 +75,16 @@ class Judge(Protocol):
 def verdicts_on(judge: Judge, pairs: Sequence[Pair]) -> list[Verdict | None]:
     """Returns the verdicts in order, from a judge that has no other pair waiting."""
     return _all_results(judge, pairs, judge.decide)
+
+
+def chances_of(judge: Judge, pairs: Sequence[Pair]) -> list[Chances]:
+    """Returns each pair's chances, which are 0 or 1 from a judge that gives only verdicts."""
+    if hasattr(judge, "chances"):
+        return judge.chances(pairs)
+    verdicts = verdicts_on(judge, pairs)
+    if unread := verdicts.count(None):
+        _log.warning("%d replies of the judge could not be read, and count as neutral.", unread)
+    return [NEUTRAL if verdict is None else CHANCES[verdict] for verdict in verdicts]
 
 
 def decide_all(judge: Judge, pairs: Sequence[Pair]) -> list[bool | None]:
@@ -93,6 +121,7 @@ class NliJudge:
     """A premise entails a hypothesis when that is the NLI model's likeliest label."""
 
     device_bytes = 0  # what a later plan must leave for it
+    identity: dict[str, str]  # once `load_judge` has returned it
 
     def __init__(self, model: Deberta, tokenizer: Any, batch_tokens: int | None = None):
         self.label, self.tokenizer = entailment_label(model.config.labels), tokenizer
@@ -148,6 +177,12 @@ class NliJudge:
         # A model with two labels cannot say that it is merely neutral.
         verdicts = [Verdict.__members__.get(x.upper(), Verdict.CONTRADICTION) for x in self.labels]
         return [(x, verdicts[n]) for x, n in zip(tickets, logits.argmax(-1), strict=True)]
+
+    def chances(self, pairs: Sequence[Pair]) -> list[Chances]:
+        against = [x not in ("neutral", "entailment") for x in self.labels]
+        found = self.probabilities(pairs)
+        both = np.column_stack([found[:, against].sum(1), found[:, self.label]])
+        return list(map(Chances._make, both.tolist()))
 
     def probabilities(self, pairs: Sequence[Pair]) -> Float[np.ndarray, "pairs labels"]:
         """In the order of `labels`. No other pair may be waiting."""

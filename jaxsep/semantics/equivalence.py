@@ -44,6 +44,11 @@ class ByEntailment:
         """Returns the text to compare, or None if the reply holds no answer."""
         return reply.text
 
+    @staticmethod
+    def settled(question: str, first: str, second: str) -> bool | None:
+        """Returns whether two different texts mean the same, or None if a judge must tell."""
+        return None
+
     def checks(self, first: str, second: str) -> list[Check] | None:
         """Returns what the judge must confirm, or None if the answers are known to differ."""
         return _both_ways(self.question, first, second, Verdict.ENTAILMENT)
@@ -63,10 +68,12 @@ class ByValues(ByEntailment):
     def compared(question: str, reply: Reply) -> str | None:
         return REFUSAL if reply.is_refusal(question) else reply.answer
 
+    @staticmethod
+    def settled(question: str, first: str, second: str) -> bool | None:
+        return REFUSAL not in (first, second) and agreement.settle(question, first, second)
+
     def checks(self, first: str, second: str) -> list[Check] | None:
-        if REFUSAL in (first, second):
-            return None
-        if (same := agreement.settle(self.question, first, second)) is not None:
+        if (same := self.settled(self.question, first, second)) is not None:
             return [] if same else None
         first, second = map(self._without_courtesy, (first, second))
         ours, theirs = map(self._pieces, (first, second))
@@ -119,7 +126,7 @@ RULES: dict[str, Rule] = {"values": ByValues, "entailment": ByEntailment}
 
 
 def rule_named(name: str) -> Rule:
-    if name not in RULES:
+    if not isinstance(name, str) or name not in RULES:
         raise InputError(f"Expected clustering by {' or '.join(RULES)}; got {name!r}.")
     return RULES[name]
 

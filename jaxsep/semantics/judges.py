@@ -1,6 +1,7 @@
-"""The three kinds of judge, before they are loaded: what each is, and the memory that it takes."""
+"""The kinds of judge, before they are loaded: what each is, and the memory that it takes."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -8,18 +9,22 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxsep import defaults, hosts
+from jaxsep.errors import InputError
 from jaxsep.models import deberta_loading, decoder_loading, memory
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.deberta import Deberta
 from jaxsep.models.families import FAMILIES
 from jaxsep.models.layers import resolve_dtype
+from jaxsep.resources import Resources
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import entailment
 from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
 from jaxsep.semantics.local_referee import REPLY, LocalReferee
+from jaxsep.semantics.own_judge import FunctionJudge
 from jaxsep.semantics.verdicts import LlmJudge, Referee
 
-LoadedJudge = entailment.NliJudge | LlmJudge
+LoadedJudge = entailment.NliJudge | LlmJudge | FunctionJudge
+AnyJudge = str | os.PathLike[str] | LoadedJudge | Callable[[str, str], Any]
 _JUDGE_PROMPT = 512  # tokens that a local judge always has room for
 
 
@@ -51,6 +56,48 @@ def load_judge(
     return load_alone(source, resolve_dtype(dtype), device_memory or memory.device_memory())[0]
 
 
+def as_judge(nli: AnyJudge, dtype: DTypeLike | None = None) -> LoadedJudge:
+    """Returns a judge with a queue of its own, from any form that a user may give."""
+    if isinstance(nli, str | os.PathLike):
+        return load_judge(os.fspath(nli), dtype=dtype)
+    return _as_loaded(nli).fresh()
+
+
+def _as_loaded(nli: Any) -> LoadedJudge:
+    if isinstance(nli, LoadedJudge):
+        return nli
+    if not callable(nli):
+        raise InputError(
+            "Expected nli as a model's name, a judge from jaxsep.load_judge, or a function of "
+            f"(premise, hypothesis); got {nli!r:.60}."
+        )
+    return FunctionJudge(nli)
+
+
+def given_source(nli: LoadedJudge | Callable[[str, str], Any]) -> Source:
+    """Returns the source of a judge that needs no loading."""
+    return _Given(_as_loaded(nli))
+
+
+def recorded_source(identity: dict[str, str], loaded: LanguageModel | None = None) -> Source:
+    """Returns the judge that a run or a detector names, if that is a model's checkpoint."""
+    name = identity["name"]
+    if "url" in identity:  # a folder alone must never make text leave
+        raise InputError(
+            f"Entailment came from {name} at an endpoint. Name that judge again, with --nli and "
+            "--nli_url, or pass nli=load_judge(...)."
+        )
+    if identity.get("kind") == "function":
+        raise InputError(f"Entailment came from the function {name}. Pass it again, as nli=.")
+    return source_of(Checkpoint.as_recorded(identity), loaded)
+
+
+def load_for_stage(source: Source, dtype: str, resources: Resources) -> tuple[Any, hosts.Team]:
+    """Loads a judge for a stage of a run that has no other model at work."""
+    mesh = source.model.plan().mesh if isinstance(source, Shared) else resources.mesh
+    return load_alone(source, resolve_dtype(dtype), memory.available(resources), mesh)
+
+
 def load_alone(
     source: Source, dtype: jnp.dtype, available: int, mesh: tuple[int, int] | None = None
 ) -> tuple[Any, hosts.Team]:
@@ -62,7 +109,8 @@ def load_alone(
 
     plan = memory.plan(source.identity["name"], needs, available, mesh)
     judge = source.load(dtype, plan.team, plan.judge_allowance + plan.spare)
-    judge.device_bytes = available - plan.spare
+    if not isinstance(source, _Given):
+        judge.device_bytes, judge.identity = available - plan.spare, source.identity
     return judge, plan.team
 
 
@@ -138,6 +186,17 @@ class Shared(NamedTuple):
 
     def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> LlmJudge:
         return LlmJudge(LocalReferee(self.model))
+
+
+class _Given:
+    def __init__(self, judge: LoadedJudge):
+        self._judge, self.identity = judge, judge.identity
+
+    def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
+        return self._judge.device_bytes
+
+    def load(self, dtype: jnp.dtype, team: hosts.Team, allowance: int) -> LoadedJudge:
+        return self._judge.fresh()
 
 
 class _Remote:

@@ -1,5 +1,6 @@
 """A language model as the judge of entailment and of correctness."""
 
+import copy
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -63,13 +64,16 @@ def read_verdict(reply: str, words: Sequence[str]) -> str | None:
 class LlmJudge:
     max_tokens = math.inf  # too long a prompt is refused, and never cut
     device_bytes = 0  # what a later plan must leave for it
+    identity: dict[str, str]  # once `load_judge` has returned it
 
     def __init__(self, referee: Referee):
         self.referee = referee
         self._waiting: list[tuple[Hashable, Pair]] = []
 
     def fresh(self) -> LlmJudge:
-        return LlmJudge(self.referee)
+        other = copy.copy(self)
+        other._waiting = []
+        return other
 
     @property
     def wants_more(self) -> bool:

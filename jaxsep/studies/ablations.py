@@ -5,7 +5,7 @@ import numpy as np
 from jaxsep.kernels.binarize import split_error
 from jaxsep.probes.targets import SPLITS
 from jaxsep.studies.bench import Bench, Tables, curve, estimates
-from jaxsep.training.evaluate import Draws
+from jaxsep.training.bootstrap import Draws
 
 _THRESHOLDS = 100
 

@@ -12,13 +12,14 @@ import scipy.stats
 from jaxsep.data.demonstrations import plain_answer
 from jaxsep.data.questions import Question, one_line
 from jaxsep.errors import InputError
-from jaxsep.runs.folder import Row, Run
+from jaxsep.runs.folder import Run
+from jaxsep.runs.row import Row
 from jaxsep.semantics.entailment import Judge, Pair, decide_all
 from jaxsep.semantics.equivalence import as_pair
 from jaxsep.semantics.token_f1 import passes_f1, words
 from jaxsep.semantics.verdicts import LlmJudge
 from jaxsep.studies.bench import Records, Tables
-from jaxsep.training.evaluate import Bootstrap, estimate
+from jaxsep.training.bootstrap import Bootstrap, estimate
 
 
 def agreement(run: Run, judge: LlmJudge, nli: Judge, questions: int = 30) -> Tables:

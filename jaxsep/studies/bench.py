@@ -14,8 +14,8 @@ from jaxsep.kernels.metrics import auroc
 from jaxsep.probes import folds
 from jaxsep.probes.training import mean_of_defined
 from jaxsep.runs.folder import Run
+from jaxsep.training.bootstrap import Bootstrap, Draws, estimate
 from jaxsep.training.detecting import Signals
-from jaxsep.training.evaluate import Bootstrap, Draws, estimate
 from jaxsep.training.probing import ACCURACY, Prober, Probing, agree_on
 
 Records = list[dict[str, Any]]

@@ -8,7 +8,7 @@ import scipy.special
 from jaxsep.errors import InputError
 from jaxsep.runs.folder import Run
 from jaxsep.studies.bench import Bench, Records, Tables, TaskBench, estimates
-from jaxsep.training.evaluate import Bootstrap, Draws
+from jaxsep.training.bootstrap import Bootstrap, Draws
 
 _BINS = np.linspace(0, 1, 11)
 

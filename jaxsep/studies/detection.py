@@ -8,18 +8,18 @@ from jaxsep.kernels.metrics import auroc
 from jaxsep.probes import training
 from jaxsep.probes.logistic import LogisticProbe
 from jaxsep.runs.folder import POSITIONS
+from jaxsep.runs.observing import run_scores
 from jaxsep.studies.bench import PROBES, Bench, Records, Tables, TaskBench, curve, estimates
+from jaxsep.training.bootstrap import METRICS, Draws
 from jaxsep.training.detecting import METHODS, Signals
-from jaxsep.training.evaluate import METRICS, Draws
 from jaxsep.training.probing import Prober
-from jaxsep.training.scores import baseline_scores
 
 _Logits = Float[np.ndarray, "layers+1 rows"]  # by each layer's probe, then by the band's
 
 
 def detection(bench: Bench) -> Tables:
     """Table 1 and figures 1, 4 and C.8 to C.10."""
-    baselines, by_task, curves = baseline_scores(bench.run), {}, []
+    baselines, by_task, curves = run_scores(bench.run), {}, []
     for task in (task for task in bench.tasks if task.can_be_tested):
         transferred = _transferred(bench, task)
         probes: dict[str, dict[str, list[np.ndarray]]] = _detectors(bench, task)

@@ -16,7 +16,7 @@ from jaxsep.kernels.consistency import turn_scores
 from jaxsep.kernels.metrics import auroc
 from jaxsep.semantics.token_f1 import passes_f1
 from jaxsep.studies.bench import Records, Tables
-from jaxsep.training.evaluate import Bootstrap, Draws, estimate
+from jaxsep.training.bootstrap import Bootstrap, Draws, estimate
 
 PENALTIES = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
 _ENTROPIES = ("likelihood_semantic_entropy", "mc_se", "plain_mc_se")

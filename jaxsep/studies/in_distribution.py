@@ -5,7 +5,7 @@ import numpy as np
 from jaxsep.probes.training import best_band, mean_of_defined
 from jaxsep.runs.folder import POSITIONS
 from jaxsep.studies.bench import PROBES, Bench, Tables, TaskBench, curve, estimates
-from jaxsep.training.evaluate import Draws
+from jaxsep.training.bootstrap import Draws
 
 
 def accuracy(bench: Bench) -> Tables:

@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float
 
 from jaxsep.detector import abstention, calibration, evidence
 from jaxsep.kernels.metrics import auroc
+from jaxsep.training.bootstrap import Bootstrap, estimate
 from jaxsep.training.detecting import Fitted
-from jaxsep.training.evaluate import Bootstrap, estimate
 
 CONFIDENCE, RESAMPLINGS = 0.9, 200
 _ERROR_RATES = (0.05, 0.1, 0.2, 0.3, 0.5)
@@ -54,6 +54,7 @@ def deployment(
         "coverage": [
             {"method": method, **point}
             for method in (_COMPARED if is_testable else ())
+            if method in scores
             for point in _coverage(scores[method][graded], wrong[graded])
         ],
         "guarantee": list(guarantee_trials(own[graded], wrong[graded])) if name == "wrong" else [],

@@ -1,18 +1,18 @@
 """Fitting a detector's heads on a run, and scoring each row with one that never saw it."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from jaxsep.detector import calibration, evidence
 from jaxsep.detector.familiarity import familiarity_layers, fit_familiarity
 from jaxsep.detector.head import Head
-from jaxsep.detector.ridge import fit_ridge
 from jaxsep.detector.stored import Parts, keys_of
-from jaxsep.probes.folds import wording_key
+from jaxsep.probes.folds import distinct
 from jaxsep.runs.folder import POSITIONS, Run
+from jaxsep.training.crossfit import CrossFit
 from jaxsep.training.probing import Prober
 
 METHODS = {"detector": "slt", "detector_tbg": "tbg"}
@@ -33,34 +33,28 @@ class Signals:
         }
         settings = run.manifest["settings"]
         self.disagreements = np.array([evidence.disagreement(row, settings) for row in rows])
-        # A repeat would predict its twin, and make the weakest penalty look best.
-        systems = (tuple(text for role, text in x.messages if role == "system") for x in rows)
-        keys = zip(map(wording_key, rows), (row.passage for row in rows), systems, strict=True)
-        last = {key: n for n, key in enumerate(keys)}
-        self._distinct = np.isin(np.arange(len(rows)), list(last.values()))
-        # Each is asked for more than once.
-        self.head, self.tested = functools.cache(self._head), functools.cache(self._tested)
+        usable = distinct(rows)
+        self._fits = {
+            at: CrossFit(
+                lambda _, at=at: self.states[at],  # type: ignore[misc]
+                [self.column],
+                self.surprisals[at],
+                self.disagreements,
+                prober.folds,
+                usable,
+            )
+            for at in POSITIONS
+        }
 
-    def _head(self, at: str) -> Head:
-        """Fitted on every row."""
-        return self._fit(at, self._distinct)
+    def head(self, at: str) -> Head:
+        """Returns the head that is fitted on every row."""
+        return Head.of(self._fits[at].final.ridge)
 
     def scores(self, head: Head, at: str) -> Float[np.ndarray, " rows"]:
         return np.asarray(head.score(self.states[at][:, None], self.surprisals[at]), float)
 
-    def _tested(self, at: str, share: float = 1) -> Float[np.ndarray, " rows"]:
-        """By cross-validation, each head fitted on this share of its training rows."""
-        folds, scores = self.prober.folds, []
-        order = np.random.default_rng(0).permutation(np.flatnonzero(self._distinct))
-        for fold in range(folds.max() + 1):
-            others = order[folds[order] != fold]
-            used = np.isin(np.arange(len(folds)), others[: max(round(share * len(others)), 1)])
-            scores.append(self.scores(self._fit(at, used), at))
-        return np.choose(folds, scores)
-
-    def _fit(self, at: str, used: Bool[np.ndarray, " rows"]) -> Head:
-        extras = np.log1p(self.surprisals[at])[used, None]
-        return Head.of(fit_ridge(self.states[at][used], extras, self.disagreements[used]))
+    def tested(self, at: str, share: float = 1) -> Float[np.ndarray, " rows"]:
+        return self._fits[at].tested(share)
 
 
 def parts_from_run(run: Run, tap: str, folds: Int[np.ndarray, " rows"]) -> dict[str, Any]:
@@ -81,26 +75,13 @@ def parts_from_run(run: Run, tap: str, folds: Int[np.ndarray, " rows"]) -> dict[
     }
 
 
-class Outcome(NamedTuple):
-    """What a risk is the probability of."""
-
-    name: str
-    labels: Bool[np.ndarray, " rows"]
-    known: Bool[np.ndarray, " rows"]
-
-    @classmethod
-    def of(cls, prober: Prober) -> Outcome:
-        if calibration.can_calibrate(prober.wrong[prober.graded]):
-            return cls("wrong", prober.wrong, prober.graded)
-        return cls("high_entropy", prober.design().final.labels, np.ones(len(prober.rows), bool))
-
-
 class Fitted:
     """A detector of the "default" form, or of the "paper"'s: its probes, calibrated."""
 
     def __init__(self, signals: Signals, form: str):
         self.signals, self.prober, self.tap, self.form = signals, signals.prober, signals.tap, form
-        self.outcome = Outcome.of(self.prober)
+        correct = [row.correct for row in self.prober.rows]
+        self.outcome = calibration.Outcome.of(correct, self.prober.design().final.labels)
 
     @functools.cached_property
     def tested(self) -> dict[str, Float[np.ndarray, " rows"]]:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -11,11 +10,12 @@ from jaxsep.defaults import THRESHOLD
 from jaxsep.detector import calibration, joining
 from jaxsep.detector.answers import answer_score
 from jaxsep.detector.head import Head
-from jaxsep.detector.ridge import Ridge, fit_ridge
 from jaxsep.detector.stored import Parts
 from jaxsep.errors import InputError
 from jaxsep.probes import folds
-from jaxsep.runs.folder import Run, StoredSentence
+from jaxsep.runs.folder import Run
+from jaxsep.runs.row import StoredSentence
+from jaxsep.training.crossfit import CrossFit
 from jaxsep.training.detecting import parts_from_run
 
 MIN_CLAIMS = 50
@@ -49,7 +49,7 @@ class Sentences:
         if echoes.sum() < self.is_claim.sum() / 2:
             self.labels[echoes] = np.nan
         self.log_probs = [r.log_probs[0][slice(*x["tokens"])] for r in rows for x in r.sentences]
-        self.extras = np.log1p([-sum(own) for own in self.log_probs])[:, None]
+        self.surprisals = np.array([-sum(own) for own in self.log_probs])
 
     def by_row(self, values: _BySentence) -> list[_BySentence]:
         return np.split(values, self.counts.cumsum()[:-1])
@@ -60,16 +60,8 @@ class Sentences:
         return np.array([answer_score(own[is_claim].tolist() or [1]) for own, is_claim in pairs])
 
 
-class _LayerFit(NamedTuple):
-    layer: int
-    ridge: Ridge
-    scores: _BySentence
-
-
 class SentenceFit:
     """A ridge regression from each claim's states and surprisal to its label, calibrated.
-
-    Each fit takes the stored layer that best predicts its own training rows when they are left out.
 
     Args:
         labels: In place of the sentences' own. NaN leaves one out.
@@ -81,13 +73,16 @@ class SentenceFit:
         self.unsupported = self.labels > THRESHOLD
         self.known = sentences.is_claim & ~np.isnan(self.labels)
         _check_labels(self.labels[self.known], own_folds[self.known])
-        # The last of these leaves nothing out.
-        trained_on = [self.known & (own_folds != n) for n in range(own_folds.max() + 2)]
-        by_layer = [self._fits(layer, trained_on) for layer in sentences.run.layers]
-        *by_fold, self.final = (
-            min(fits, key=lambda x: x.ridge.error) for fits in zip(*by_layer, strict=True)
+        fit = CrossFit(
+            functools.partial(sentences.run.sentence_states, tap=tap),
+            sentences.run.layers,
+            sentences.surprisals,
+            self.labels,
+            own_folds,
+            self.known,
+            sentences.groups,
         )
-        self.tested_scores = np.choose(own_folds, [x.scores for x in by_fold])
+        self.final, self.tested_scores = fit.final, fit.tested()
 
     @functools.cached_property
     def tested_risks(self) -> _BySentence:
@@ -121,14 +116,6 @@ class SentenceFit:
             **parts_from_run(run, self.tap, own.row_folds),
         )
 
-    def _fits(self, layer: int, trained_on: list[Bool[np.ndarray, " S"]]) -> list[_LayerFit]:
-        own, states = self.sentences, self.sentences.run.sentence_states(layer, self.tap)
-        ridges = (
-            fit_ridge(states[x], own.extras[x], self.labels[x], groups=own.groups[x])
-            for x in trained_on
-        )
-        return [_LayerFit(layer, ridge, ridge.predict(states, own.extras)) for ridge in ridges]
-
     def _joining(self, used: Bool[np.ndarray, " S"]) -> list[float]:
         """Only people's marks can tell how far to trust the evidence."""
         own = self.sentences
@@ -150,14 +137,18 @@ class SentenceFit:
         )
         shares, known = bad / np.maximum(counts, 1), counts > 0
         states = np.asarray(run.activations("tbg", layers=[self.final.layer], tap=self.tap))[:, 0]
-        extras = np.log1p([[row.entropy_after_prompt] for row in run.rows])
-        *by_fold, final = (
-            fit_ridge(states[x], extras[x], shares[x], groups=own.row_groups[x])
-            for x in (known & (own.row_folds != n) for n in range(own.row_folds.max() + 2))
+        entropies = np.array([row.entropy_after_prompt for row in run.rows])
+        fit = CrossFit(
+            lambda _: states,
+            [self.final.layer],
+            entropies,
+            shares,
+            own.row_folds,
+            known,
+            own.row_groups,
         )
-        tested = np.choose(own.row_folds, [x.predict(states, extras) for x in by_fold])
-        slope, intercept = calibration.platt(tested, *(outcome or (shares, known)))
-        return Head.of(final)._replace(slope=slope, intercept=intercept)
+        slope, intercept = calibration.platt(fit.tested(), *(outcome or (shares, known)))
+        return Head.of(fit.final.ridge)._replace(slope=slope, intercept=intercept)
 
 
 def _check_labels(labels: _BySentence, own_folds: Int[np.ndarray, " S"]) -> None:

@@ -8,32 +8,33 @@ import numpy as np
 from jaxsep import hosts, replacing
 from jaxsep.detector import stored
 from jaxsep.inert import as_csv
-from jaxsep.kernels.metrics import auroc
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.signals import uninterrupted
 from jaxsep.training import detecting
 from jaxsep.training.deployment import deployment
-from jaxsep.training.evaluate import METRICS, Bootstrap, estimate
+from jaxsep.training.evaluation import Evaluation, Scores, counts
 from jaxsep.training.probing import ACCURACY, Prober, Probing, agree_on
-from jaxsep.training.scores import baseline_scores
 from jaxsep.training.sentence_fit import SentenceFit, Sentences
 from jaxsep.training.sentence_results import sentence_results
 
 
-def train(run: Run, tap: str | None = None, form: str = "default") -> dict[str, Any]:
-    """Returns the results, which it also stores."""
+def train_run(
+    run: Run, scores: Scores, tap: str | None = None, form: str = "default"
+) -> dict[str, Any]:
+    """Returns the results, which it also stores. `scores` are compared with what it fits."""
     tap = tap or run.taps[0]
     agree_on(run, tap)
+    about = counts_of(run) | {"tap": tap}
     if run.by_sentence and form != "paper":
         fit = SentenceFit(Sentences(run), tap)
-        return _store(run, fit.parts(), _counts(run, tap) | sentence_results(fit))
+        return _store(run, fit.parts(), about | sentence_results(fit, scores))
     prober = Prober(run)
     probes = {position: prober.probing(position, tap) for position in reversed(POSITIONS)}
     detector = detecting.Fitted(detecting.Signals(prober, tap), form)
-    results = _evaluate(prober, probes, detector, tap)
+    results = _evaluate(prober, probes, detector, scores)
 
     by_layer = {position: fitted.layers.probe._asdict() for position, fitted in probes.items()}
-    return _store(run, detector.parts(), _counts(run, tap) | results, by_layer)
+    return _store(run, detector.parts(), about | results, by_layer)
 
 
 def _store(
@@ -44,20 +45,28 @@ def _store(
             about = {"tap": parts.tap, "layers": run.layers}
             replacing.replace(run.storage.path / "probes", probes, about)
         stored.write(parts, run.storage.path / "detector")
-        if hosts.is_first():
-            run.storage.write("results.csv", as_csv(results["methods"]))
-            run.storage.write_json(RESULTS, results)
+        store_results(run, results)
     hosts.wait()
     return results
 
 
-def _counts(run: Run, tap: str) -> dict[str, Any]:
+def store_results(run: Run, results: dict[str, Any]) -> None:
+    if hosts.is_first():
+        run.storage.write("results.csv", as_csv(results["methods"]))
+        run.storage.write_json(RESULTS, results)
+
+
+def current_results(run: Run) -> dict[str, Any] | None:
+    """Returns the stored results, unless the run has grown or been graded since."""
+    results = run.storage.read_json(RESULTS)
+    with run.storage.damage_reported(RESULTS):
+        return results if results and results["fingerprint"] == run.fingerprint() else None
+
+
+def counts_of(run: Run) -> dict[str, Any]:
     return {
         "fingerprint": run.fingerprint(),
-        "tap": tap,
-        "rows": len(run.rows),
-        "graded": sum(row.correct is not None for row in run.rows),
-        "wrong": sum(row.correct is False for row in run.rows),
+        **counts([row.correct for row in run.rows]),
         "ungraded": run.ungraded,
         "unclustered": run.unclustered,
         "judge": run.judge,
@@ -65,26 +74,15 @@ def _counts(run: Run, tap: str) -> dict[str, Any]:
 
 
 def _evaluate(
-    prober: Prober, probes: dict[str, Probing], detector: detecting.Fitted, tap: str
+    prober: Prober, probes: dict[str, Probing], detector: detecting.Fitted, others: Scores
 ) -> dict[str, Any]:
     run, design, for_wrong = prober.run, prober.design(), prober.design(ACCURACY)
     scores = {name: detector.signals.tested(at) for name, at in detecting.METHODS.items()}
     scores |= {f"probe_{at}": fitted.tested_logits for at, fitted in probes.items()}
     if for_wrong.has_both_classes:
-        scores["accuracy_probe_slt"] = prober.probing("slt", tap, ACCURACY).tested_logits
-    scores |= baseline_scores(run)
-    bootstrap, methods = Bootstrap(prober.groups), []
-    for method, values in scores.items():
-        draws = {
-            ("wrong", name): bootstrap.metric(kernel, prober.wrong, values, prober.graded)
-            for name, kernel in METRICS.items()
-        }
-        if method != "semantic_entropy":  # which defines "high"
-            draws["high_entropy", "auroc"] = bootstrap.metric(auroc, design.tested_labels, values)
-        methods += [
-            {"method": method, "target": target, "metric": metric, **estimate(found)}
-            for (target, metric), found in draws.items()
-        ]
+        scores["accuracy_probe_slt"] = prober.probing("slt", detector.tap, ACCURACY).tested_logits
+    scores |= others
+    evaluation = Evaluation.of_run(run)
 
     def listed(values: np.ndarray) -> list[float | None]:
         return [None if math.isnan(value) else value for value in values.tolist()]
@@ -94,8 +92,8 @@ def _evaluate(
         "threshold": design.final.threshold,
         "high_entropy": int(design.final.labels.sum()),
         "folds": count,
-        "methods": methods,
-        "detector": deployment(detector, scores, bootstrap),
+        "methods": evaluation.records(scores),
+        "detector": deployment(detector, scores, evaluation.bootstrap),
         "layers": run.layers,
         "by_layer": {
             at: {"wrong": listed(fitted.curve(for_wrong)), "high_entropy": listed(fitted.curve())}

@@ -1,0 +1,1 @@
+"""`jaxsep.label`, `train` and `evaluate`, which the commands call too."""
