@@ -8,6 +8,7 @@ from typing import Any
 
 import jaxsep
 from experiments.benchmarks import arithmetic, arrays
+from experiments.benchmarks.estimators import estimators
 from experiments.benchmarks.bench import PEERS_RULE, Bench, Line, Side, side
 from experiments.benchmarks.chats import Chats
 from experiments.benchmarks.processes import Measured
@@ -250,6 +251,7 @@ ALL = {
         *(
             larger_model,
             entropy,
+            estimators,
             probes,
             scoring,
             dialogue,
