@@ -17,14 +17,14 @@ from jaxsep.cli.main import launch
 from jaxsep.detector import calibration
 from jaxsep.detector.ridge import fit_ridge
 from jaxsep.estimators.table import ESTIMATORS
-from jaxsep.runs.observing import run_scores
-from jaxsep.training.evaluation import Scores
 from jaxsep.report import studies
 from jaxsep.report.sections import Section, as_text
 from jaxsep.report.table import distinct, pivot, select
+from jaxsep.runs.observing import run_scores
 from jaxsep.studies.bench import Bench, TaskBench, estimates
 from jaxsep.studies.detection import detection
 from jaxsep.training.bootstrap import Draws
+from jaxsep.training.evaluation import Scores
 
 VALIDATION, TEST = (0, 1), (2, 3, 4)
 _LOG_PROBS = "sum mean worst first length"
@@ -54,7 +54,9 @@ _TESTED = ("default", "states_alone", "all_token_features_alone")
 def define_flags(values: flags.FlagValues) -> None:
     define_run(values)
     flags.DEFINE_boolean("test", False, "Score the default form on the test folds.", values)
-    flags.DEFINE_multi_enum("form", None, list(FORMS), "Compare only these with the default.", values)
+    flags.DEFINE_multi_enum(
+        "form", None, list(FORMS), "Compare only these with the default.", values
+    )
 
 
 def _inputs(task: TaskBench, form: Form, teachers: Scores) -> list[np.ndarray]:
@@ -62,7 +64,9 @@ def _inputs(task: TaskBench, form: Form, teachers: Scores) -> list[np.ndarray]:
     signals, count, stored = task.signals, len(task.rows), len(task.run.layers)
     band = slice(max(signals.column - 2, 0), signals.column + 3)
     if form.states == "best":
-        states = task.states("slt", task.tap, slice(stored // 2, None, max(stored // 2 // _LAYERS_TRIED, 1)))
+        states = task.states(
+            "slt", task.tap, slice(stored // 2, None, max(stored // 2 // _LAYERS_TRIED, 1))
+        )
     else:
         read = [
             task.states("slt", task.tap, band).mean(1) if name == "band" else signals.states[name]
@@ -103,14 +107,17 @@ def _compared(bench: Bench, names: Iterable[str]) -> Section:
         inputs = {task: _inputs(task, FORMS[name], teachers) for task in bench.tasks}
         for task, own in inputs.items():
             others = [x for other, x in inputs.items() if other is not task]
-            protocols = {"in_distribution": []} | ({"all_tasks": others} if others else {})
-            for protocol, more in protocols.items():
+            for protocol, more in [("in_distribution", []), ("all_tasks", others)][
+                : 1 + bool(others)
+            ]:
                 scores = np.zeros(len(task.rows))
                 for held in (task.folds == fold for fold in np.unique(task.folds[task.scored])):
                     scores[held] = _predicted([[x[~held] for x in own], *more], own)[held]
                 found[task.name][name, protocol] = task.for_wrong(scores)
             if others:
-                found[task.name][name, "other_tasks_pooled"] = task.for_wrong(_predicted(others, own))
+                found[task.name][name, "other_tasks_pooled"] = task.for_wrong(
+                    _predicted(others, own)
+                )
     for own_draws in found.values():
         for name, protocol in [key for key in own_draws if key[0] != "default"]:
             gap = own_draws["default", protocol] - own_draws[name, protocol]

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import inspect
 import json
 import re
 import threading
@@ -25,7 +26,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 "headers": str(self.headers),
             }
         )
-        reply = self.server.reply(body["messages"][0]["content"])
+        reply = self.server.respond(body)
+        if inspect.isgenerator(reply):
+            return self.stream(reply)
         if isinstance(reply, tuple):
             status, said = reply
             content = said if isinstance(said, dict) else {"error": {"message": said}}
@@ -38,6 +41,19 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(content).encode())
 
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"object": "list", "data": [{"id": "mock"}]}')
+
+    def stream(self, parts):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        with contextlib.closing(parts), contextlib.suppress(ConnectionError):
+            for part in parts:
+                self.wfile.write(part)
+
     def log_message(self, *_):
         pass
 
@@ -48,9 +64,13 @@ class Server(http.server.ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def running():
-    """Set `reply` to a function of the prompt, which gives a text or (status, message or body)."""
+    """Set `reply` to a function of the prompt, or `respond` to one of the whole request.
+
+    It gives a text, (status, message or body), or a generator of bytes to stream.
+    """
     with Server(("127.0.0.1", 0), Handler) as server:
         server.requests, server.reply = [], fair_reply
+        server.respond = lambda body: server.reply(body["messages"][0]["content"])
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -3,7 +3,6 @@ import os
 import jax
 import pytest
 
-from jaxsep.semantics import endpoint
 from tests import chat_server, commands, tiny
 
 # The tests' time goes to compiling, and tiny models do not repay LLVM's optimiser.
@@ -42,7 +41,7 @@ def compiled_code_is_freed():
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """A chat completions API on this machine, with an empty cache of verdicts."""
-    monkeypatch.setattr(endpoint, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("jaxsep.caches.cache_folder", lambda: tmp_path / "cache")
     with chat_server.running() as running:
         yield running
 

@@ -17,7 +17,8 @@ import jaxsep
 from jaxsep.data.hub import read_hub
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.models.checkpoint import Checkpoint
-from jaxsep.semantics import endpoint
+from jaxsep.sampling import endpoint
+from jaxsep.semantics.endpoint_referee import EndpointReferee
 from tests import chat_server, tiny
 
 NAME, COMMIT, YES_OR_NO = "some/model", "c" * 40, ("yes", "no")
@@ -184,7 +185,7 @@ def test_a_stop_string_that_the_table_could_not_see_is_refused():
 @pytest.fixture
 def referee(server, monkeypatch):
     monkeypatch.setattr(endpoint, "_RETRIES", 0)
-    return endpoint.EndpointReferee(endpoint.Endpoint(server.url, "m"))
+    return EndpointReferee(endpoint.Endpoint(server.url, "m"))
 
 
 def test_a_declined_prompt_loses_only_its_own_verdict(server, referee, caplog, monkeypatch):
@@ -219,7 +220,7 @@ def test_an_endpoints_failure_names_its_cause(server, referee, reply, message):
 @pytest.mark.usefixtures("referee")
 def test_a_server_that_has_gone_is_given_up_soon():
     with chat_server.running() as gone:
-        referee = endpoint.EndpointReferee(endpoint.Endpoint(gone.url, "m"))
+        referee = EndpointReferee(endpoint.Endpoint(gone.url, "m"))
     with pytest.raises(jaxsep.InputError, match="refused"):
         referee.choose(["a"], YES_OR_NO)
     assert referee._client.timeout.connect <= 10  # for a host that drops packets instead

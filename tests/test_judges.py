@@ -9,7 +9,8 @@ import torch
 import jaxsep
 from jaxsep.data.prompts import Prompter, PromptTemplate
 from jaxsep.runs import p_true
-from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
+from jaxsep.sampling.endpoint import Endpoint
+from jaxsep.semantics.endpoint_referee import EndpointReferee
 from jaxsep.semantics.verdicts import read_verdict
 from tests import references, tiny
 from tests.chat_server import fair_reply

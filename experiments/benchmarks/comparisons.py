@@ -8,9 +8,9 @@ from typing import Any
 
 import jaxsep
 from experiments.benchmarks import arithmetic, arrays
-from experiments.benchmarks.estimators import estimators
 from experiments.benchmarks.bench import PEERS_RULE, Bench, Line, Side, side
 from experiments.benchmarks.chats import Chats
+from experiments.benchmarks.estimators import estimators
 from experiments.benchmarks.processes import Measured
 from jaxsep.data.readers import read_questions, read_tasks
 from jaxsep.models.checkpoint import Checkpoint

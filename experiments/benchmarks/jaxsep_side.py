@@ -82,7 +82,7 @@ def dialogue(model: str, nli: str, questions: list[str]) -> dict[str, Any]:
         {
             "question": turn.question,
             "answer": turn.answer,
-            "prompt": first.speaker.prompter.text(as_messages(said[:number], turn.question)),
+            "prompt": first.speaker.prompter.prompt(as_messages(said[:number], turn.question)).text,
         }
         for number, turn in enumerate(turns)
     ]

@@ -36,7 +36,9 @@ class Results(list[dict[str, Any]]):
         """The calibrated head, which gives a risk from states and a surprisal."""
         if self._head is None and self._run is None:
             raise InputError("Nothing was trained. Call jaxsep.train(rows, states=...) for a head.")
-        return self._head or self.detector.head
+        if not (head := self._head or self.detector.head):
+            raise InputError("A run on an endpoint has no states, so its detector has no head.")
+        return head
 
     def __repr__(self) -> str:
         return table.as_text(self.details)

@@ -40,7 +40,7 @@ def train(run: Any, states: Any = None, **options: Any) -> Results:
     estimated, own = scores_of_run(opened, checked)
     with sole_writer(opened.storage, "train"):
         results = train_run(opened, {**estimated, **own}, checked.tap, checked.form)
-        is_usual = len(opened.tasks) > 1 and not opened.by_sentence
+        is_usual = len(opened.tasks) > 1 and opened.has_states and not opened.by_sentence
         if is_usual if checked.studies is None else checked.studies:
             study(Bench(opened, checked.tap))
     return Results(results, opened)

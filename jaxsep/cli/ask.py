@@ -100,5 +100,6 @@ def _verdict(answer: Answer) -> list[str]:
     lines += ["  the token limit cut this answer"] * answer.truncated
     lines += ["  this is a refusal"] * answer.refused
     if answer.semantic_entropy is not None:
-        lines.append(f"  semantic entropy {answer.semantic_entropy:.2f}, from samples")
+        count = f"{answer.samples_drawn} " if answer.samples_drawn else ""
+        lines.append(f"  semantic entropy {answer.semantic_entropy:.2f}, from {count}samples")
     return lines

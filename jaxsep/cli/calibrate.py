@@ -7,9 +7,9 @@ from absl import flags
 
 from jaxsep.cli import score
 from jaxsep.cli.flags import (
-    define_concurrency,
     define_data,
     define_judge,
+    define_nli,
     define_required,
     loaded_llm,
     tasks_of,
@@ -26,7 +26,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float("max_error", None, about, 0, 1, values)
     flags.DEFINE_float("confidence", 0.9, "How sure that promise must be.", 0, 1, values)
     define_judge(values)
-    define_concurrency(values)
+    define_nli(values, "the one that the detector was trained with")
 
 
 def main(values: flags.FlagValues) -> None:

@@ -19,8 +19,10 @@ from jaxsep.cli import label
 from jaxsep.cli.flags import (
     define_clustering,
     define_dtype,
+    define_model_url,
     define_nli,
     define_threshold,
+    keywords_of,
     loaded_judge,
 )
 from jaxsep.cli.output import Records, define_outputs, written_records
@@ -35,6 +37,8 @@ lazy from jaxsep.dialogue.scoring import check_options
 lazy from jaxsep.dialogue.speaker import Speaker
 lazy from jaxsep.report.audit import Audit
 lazy from jaxsep.runs.options import SAMPLING, LabelOptions
+lazy from jaxsep.sampling.endpoint import endpoint_or
+lazy from jaxsep.sampling.hosted_model import HostedModel
 
 _TURNS_AT_ONCE = 256  # on a CPU; an accelerator takes more
 
@@ -44,6 +48,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data", None, about, values)
     flags.register_validator("data", lambda _: values["data"].present < 2, "give one file", values)
     flags.DEFINE_string("model", None, f"The language model. At the terminal, {MODEL}.", values)
+    define_model_url(values)
     about = "Ignore the file's answers and samples, and let the model give them."
     flags.DEFINE_boolean("regenerate", False, about, values)
     flags.DEFINE_string("context", None, "At the terminal: a passage to talk about.", values)
@@ -73,6 +78,7 @@ def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) ->
     given = {name: getattr(options.settings, name) for name in SAMPLING}
     names = "long_form", "free_form", "penalty", "threshold", "clustering", "dtype", "thinking"
     given |= {name: getattr(values, name) for name in names} | options.prompt_parts
+    given |= keywords_of(values, ("model_url", "concurrency"))
 
     check_options(
         values.penalty, values.threshold, more.get("memory", "retrieved")
@@ -83,6 +89,7 @@ def conversation_of(values: flags.FlagValues, model: str | None, **more: Any) ->
 
 
 def main(values: flags.FlagValues) -> None:
+    endpoint_or("model", values.model, values.model_url, values.concurrency)  # checks them
     page = Audit(values.report)
     for record in _from_file(values) if values.data else _from_terminal(values):
         page.add(record)
@@ -126,9 +133,9 @@ def _scored(values: flags.FlagValues, dialogues: list[Dialogue]) -> Iterator[Rec
 
 
 def _check_room(values: flags.FlagValues, model: str, dialogues: list[Dialogue]) -> None:
-    Speaker(jaxsep.LanguageModel(model), _options_of(values).settings, values.thinking).check(
-        dialogues
-    )
+    endpoint = endpoint_or("model", model, values.model_url, values.concurrency)
+    opened = HostedModel(endpoint) if values.model_url else jaxsep.LanguageModel(model)
+    Speaker(opened, _options_of(values).settings, values.thinking).check(dialogues)
 
 
 def _batches(dialogues: list[Dialogue], size: int) -> Iterator[list[Dialogue]]:

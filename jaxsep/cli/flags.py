@@ -14,7 +14,7 @@ from jaxsep.data.readers import Columns, read_tasks
 from jaxsep.defaults import NLI, THRESHOLD
 from jaxsep.errors import InputError
 from jaxsep.estimators.table import ESTIMATORS
-lazy from jaxsep.semantics.endpoint import endpoint_or
+lazy from jaxsep.sampling.endpoint import endpoint_or
 lazy from jaxsep.semantics.judges import LoadedJudge
 lazy from jaxsep.semantics.verdicts import LlmJudge
 
@@ -100,6 +100,11 @@ def columns_of(values: flags.FlagValues) -> Columns:
 def tasks_of(values: flags.FlagValues, with_labels: bool = True) -> list[Task]:
     written = values.written_column if "written_column" in values else None
     return read_tasks(values.data, columns_of(values), written, with_labels)
+
+
+def define_model_url(values: flags.FlagValues) -> None:
+    about = "An OpenAI-compatible address that serves the language model. Prompts are sent there."
+    flags.DEFINE_string("model_url", None, about, values)
 
 
 def define_nli(values: flags.FlagValues, default: str = NLI) -> None:

@@ -16,6 +16,7 @@ from jaxsep.cli.flags import (
     define_dtype,
     define_hosts,
     define_judge,
+    define_model_url,
     define_nli,
     define_required,
     define_scores,
@@ -40,9 +41,9 @@ def define_flags(values: flags.FlagValues) -> None:
     default = Settings()
     define_required(values, "out", "The run folder, local or gs://.")
     define_data(values, DEMO)
-    flags.DEFINE_string(
-        "model", MODEL, "The language model: a hub name, a folder or a gs:// path.", values
-    )
+    about = f"The language model: a hub name, a folder or a gs:// path. By default {MODEL}."
+    flags.DEFINE_string("model", None, about, values)
+    define_model_url(values)
     define_nli(values, f"{NLI}, and for the demo {DEMO_NLI}")
     define_clustering(values, None)
     about = "How answers are graded. 'values' is jaxsep.is_correct; 'f1' is the papers' token F1."

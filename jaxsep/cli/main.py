@@ -23,6 +23,7 @@ from jaxsep.cli import (
     report,
     run,
     score,
+    serve,
     train,
 )
 from jaxsep.cli.unused import note_all_unused
@@ -44,6 +45,7 @@ COMMANDS = {
         entropy,
         check,
         dialogue,
+        serve,
         convert,
     )
 }

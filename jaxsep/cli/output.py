@@ -40,6 +40,8 @@ def written_records(
             yield from records
         return
     settings = {name: values[name].value for name in values if name not in _NO_PART_IN_RESULTS}
+    if not settings.get("model_url"):
+        settings.pop("model_url", None)
     if "detector" in settings:  # what counts is its weights, which the units hold
         del settings["detector"], settings["model"]
     keys = [digest(settings, repr(unit)).hex()[:16] for unit in units]

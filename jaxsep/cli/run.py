@@ -25,6 +25,8 @@ def trainable_tasks(values: flags.FlagValues) -> list[Task]:
     questions = [q for task in tasks for q in settings.questions(task)[: values.limit]]
     if settings.by_sentence and (values.studies or values.form == "paper"):
         raise InputError("The paper's probes and studies need whole answers. Give --noby_sentence.")
+    if values.model_url and (values.studies or values.form == "paper"):
+        raise InputError("The paper's probes and studies need states, which no endpoint gives.")
     answers = [x.written.text if x.written else "" for x in questions]
     folds.split(questions, answers if settings.by_sentence else None)
     return tasks

@@ -14,9 +14,11 @@ from jaxsep.cli import label
 from jaxsep.cli.flags import (
     define_data,
     define_dtype,
+    define_model_url,
     define_nli,
     define_required,
     define_written,
+    keywords_of,
     loaded_judge,
     tasks_of,
 )
@@ -29,6 +31,7 @@ _DEFAULT = "the one that the detector was trained with"
 def define_detector(values: flags.FlagValues) -> None:
     define_required(values, "detector", "The detector's folder, such as RUN/detector.")
     define_model(values)
+    define_model_url(values)
     define_dtype(values, _DEFAULT)
 
 
@@ -54,7 +57,12 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def detector_of(values: flags.FlagValues) -> Detector:
     mesh = label.mesh_of(values)
-    return jaxsep.Detector.load(values.detector, values.model, dtype=values.dtype, mesh=mesh)
+    hosted = keywords_of(values, ("model_url", "concurrency"))
+    if hosted.get("model_url") and (values.nli or values.nli_url):
+        hosted["nli"] = loaded_judge(values)
+    return jaxsep.Detector.load(
+        values.detector, values.model, dtype=values.dtype, mesh=mesh, **hosted
+    )
 
 
 def mode_of(values: flags.FlagValues) -> dict[str, Any]:

@@ -28,13 +28,13 @@ def _conditions(values: flags.FlagValues) -> Iterator[tuple[tuple[str, ...], str
     def lacks(name: str) -> bool:
         return name in values and value(name) is None
 
-    if not (value("nli_url") or value("judge_url")):
+    if not (value("nli_url") or value("judge_url") or value("model_url")):
         yield ("concurrency",), "without an endpoint's address"
     if lacks("max_error"):
         yield ("confidence",), "without --max_error"
     if lacks("detector"):
         yield ("model", "mesh"), "without --detector"
-    if lacks("cascade"):
+    if lacks("cascade") and not value("model_url"):
         yield ("nli", "nli_url"), "without --cascade"
     for form in filter(value, ("long_form", "free_form")):
         yield ("own_demonstrations",), f"with --{form}, which has no demonstrations"

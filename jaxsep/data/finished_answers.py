@@ -57,10 +57,13 @@ class Fields(NamedTuple):
     id: str | None = None
 
 
+_USUAL = Fields()
+
+
 def as_finished_answers(rows: Iterable[Mapping[str, Any]]) -> list[FinishedAnswer]:
     """From Python: dicts with the fields that a file would have."""
     _, records = as_records(rows, "with an answer or with messages")
-    return finished_answers(records, Fields())
+    return finished_answers(records, _USUAL)
 
 
 def finished_answers(records: list[Record], fields: Fields) -> list[FinishedAnswer]:
@@ -70,7 +73,7 @@ def finished_answers(records: list[Record], fields: Fields) -> list[FinishedAnsw
             raise records[0].error(
                 f"no field {name!r}. Its fields are {list(records[0].fields)[:10]}."
             )
-    answers = [_read(record, fields, number) for number, record in enumerate(records, 1)]
+    answers = [read_finished(record, fields, number) for number, record in enumerate(records, 1)]
     if bare := [
         x for x, own in zip(records, answers, strict=True) if not (own.passages or own.samples)
     ]:
@@ -89,7 +92,7 @@ def passages_of(question: Question, system: str, with_context: bool) -> tuple[st
     context = question.context if with_context else None
     fields = {"question": question.question, "answer": "", "context": context, "system": system}
     record = Record(f"Question {question.id}", fields | as_dicts(question.messages))
-    return _read(record, Fields(), 1).passages
+    return read_finished(record).passages
 
 
 def _count_answers(record: Record) -> int:
@@ -97,7 +100,7 @@ def _count_answers(record: Record) -> int:
     return sum(message.role == "assistant" and message.text is not None for message in messages)
 
 
-def _read(record: Record, fields: Fields, number: int) -> FinishedAnswer:
+def read_finished(record: Record, fields: Fields = _USUAL, number: int = 1) -> FinishedAnswer:
     question, reply = record.text(fields.question or "question"), _reply(record, fields)
     passages: list[str] = []
     chat: Messages = ()

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -21,6 +21,7 @@ _THINKING_SWITCH = "enable_thinking"
 _MARK = "jaxsep-looks-for-this"
 _PLAIN_LABELS = {"user": "Question", "assistant": "Answer", "tool": "Context"}
 
+ENDPOINTS_TEMPLATE = "endpoint"  # stands for a chat template that only its server knows
 STOP_STRINGS = ("\n", "Question:", "Context:")
 History = Sequence[tuple[str, str]]  # earlier questions with their answers
 
@@ -31,6 +32,7 @@ class Prompt(NamedTuple):
     text: str
     tokens: list[int]
     written: tuple[int, ...] | None = None  # the tokens of an answer that follows it
+    messages: Messages = ()  # for an endpoint, which takes these in place of tokens
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,24 +142,8 @@ class Prompter:
         Unless the form is free, each text goes on one line, so that none can pass for a part of
         the prompt.
         """
-        template, is_plain = self.template, self.template.chat_template is None
-        tidy = str if template.free_form else one_line
-        shown = as_messages(template.demonstrations)
-        own = [(role, without_reasoning(x) if role == "assistant" else x) for role, x in messages]
-        turns = [(role, tidy(text)) for role, text in (*shown, *own) if role != "system"]
-        roles, texts = [role for role, _ in turns], [self.inert(text) for _, text in turns]
-        if is_plain:
-            texts = [f"{_PLAIN_LABELS[role]}: {x}" for role, x in zip(roles, texts, strict=True)]
-        if template.with_context and (passage := self.inert(tidy(context or ""))):
-            first = roles.index("user", len(shown))
-            texts[first] = f"Context: {passage}\n{texts[first]}"
-        if template.instruction:
-            first = 0 if is_plain else roles.index("user")
-            texts[first] = f"{template.instruction}\n{texts[first]}"
-        systems = [template.system, *(self.inert(x) for role, x in messages if role == "system")]
-        if system := "\n\n".join(filter(None, systems)):
-            roles, texts = ["system", *roles], [system, *texts]
-        if is_plain:
+        roles, texts = _laid_out(self.template, messages, context, self.inert)
+        if self.template.chat_template is None:
             return "\n".join([*texts, "Answer:"])
         for role in {"system", "tool"}.intersection(roles) - self._shown_roles:
             marked = [_MARK if own == role else x for own, x in zip(roles, texts, strict=True)]
@@ -205,3 +191,41 @@ class Prompter:
         is_ended = plain and len(tokens) > 1 and tokens[-1] == self.tokenizer.eos_token_id
         is_ended = is_ended and not text.endswith(self.tokenizer.eos_token)
         return tokens[:-1] if is_ended and self.template.drops_end_token else tokens
+
+
+class ChatPrompter(NamedTuple):
+    """A template for an endpoint, which takes messages and has its own chat template."""
+
+    template: PromptTemplate
+
+    def prompt(
+        self, messages: Messages, context: str | None = None, answer: str | None = None
+    ) -> Prompt:
+        roles, texts = _laid_out(self.template, messages, context, str)
+        # A tool's message would need the id of a call, which a chat from a file does not keep.
+        chat = tuple(("user" if x == "tool" else x, y) for x, y in zip(roles, texts, strict=True))
+        return Prompt("\n".join(f"{role}: {text}" for role, text in chat), [], None, chat)
+
+
+def _laid_out(
+    template: PromptTemplate, messages: Messages, context: str | None, inert: Callable[[str], str]
+) -> tuple[list[str], list[str]]:
+    """Returns the roles and texts of a prompt, with the template's own parts in their places."""
+    is_plain = template.chat_template is None
+    tidy = str if template.free_form else one_line
+    shown = as_messages(template.demonstrations)
+    own = [(role, without_reasoning(x) if role == "assistant" else x) for role, x in messages]
+    turns = [(role, tidy(text)) for role, text in (*shown, *own) if role != "system"]
+    roles, texts = [role for role, _ in turns], [inert(text) for _, text in turns]
+    if is_plain:
+        texts = [f"{_PLAIN_LABELS[role]}: {x}" for role, x in zip(roles, texts, strict=True)]
+    if template.with_context and (passage := inert(tidy(context or ""))):
+        first = roles.index("user", len(shown))
+        texts[first] = f"Context: {passage}\n{texts[first]}"
+    if template.instruction:
+        first = 0 if is_plain else roles.index("user")
+        texts[first] = f"{template.instruction}\n{texts[first]}"
+    systems = [template.system, *(inert(x) for role, x in messages if role == "system")]
+    if system := "\n\n".join(filter(None, systems)):
+        roles, texts = ["system", *roles], [system, *texts]
+    return roles, texts

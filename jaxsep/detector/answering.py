@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import regex
 from jaxtyping import Float
 
 from jaxsep.data.limits import check_text
@@ -19,14 +18,12 @@ from jaxsep.runs.manifest import Settings
 from jaxsep.runs.row import Row
 from jaxsep.runs.sentence_labeller import labeller_for
 from jaxsep.runs.sentences import SplitAnswer
-from jaxsep.sampling.language_model import LanguageModel, Response
+from jaxsep.sampling.language_model import LanguageModel, Request, Response
+from jaxsep.sampling.params import SamplingParams
 from jaxsep.semantics.entailment import Judge
-from jaxsep.text.answers import Reply, reasoning_blanked
-from jaxsep.text.sentences import split_sentences
+from jaxsep.text.answers import Reply
 
-_TASK = "the questions"
-# Each character of a script without spaces is a word.
-_LAST_WORD = regex.compile(r"(?r)\s*[^\s\u0e00-\U0003ffff]*\Z")
+TASK = "the questions"
 _log = logging.getLogger(__name__)
 
 
@@ -41,6 +38,15 @@ class Reading(NamedTuple):
     split: SplitAnswer | None  # for a detector by sentence
 
 
+class Sampled(NamedTuple):
+    """What a detector that samples has in place of a reading."""
+
+    reply: Reply
+    score: float
+    semantic_entropy: float | None
+    samples: int
+
+
 class Answerer:
     """Prompts are checked first. The weights load once, when they are first needed."""
 
@@ -50,45 +56,14 @@ class Answerer:
         greedy = dataclasses.replace(settings.sampling, num_samples=0)
         self._greedy = Asker(model, greedy, settings.by_sentence)
 
-    def check_contexts(self, questions: Sequence[Question]) -> None:
-        """Refuses a question that lacks the context it needs, and tells of any that are unused."""
-        is_needed = self.settings.prompt.with_context and not self.settings.by_sentence
-        for question in questions if is_needed else ():
-            if not question.context:
-                raise InputError(
-                    f"The detector was trained with contexts, and question {question.id} has none."
-                )
-        if not self.settings.prompt.with_context and (
-            unused := sum(bool(x.context) for x in questions)
-        ):
-            _log.warning("%d contexts are not used: the detector was trained without them.", unused)
-
     def generate(self, questions: Sequence[Question]) -> Iterator[Reading]:
         responses = self._responses(self._jobs(questions, [None] * len(questions)))
-        return map(self._reading, questions, responses, strict=True)
+        return map(self.reading, questions, responses, strict=True)
 
-    def follow(self, question: Question) -> Iterator[tuple[str | None, Reading | None]]:
-        """Yields one answer's whole words after each token, and at last None with its reading.
-
-        The words come with a reading of their own whenever they have begun another sentence.
-        """
-        generation = self.model.submit(self._greedy.request(self._jobs([question], [None])[0]))
-        stops, last_start = self.settings.prompt.stop_strings(), 0
-        try:
-            while not generation.is_done:
-                self.model.step()
-                if not generation.answers[0].is_growing:  # its last token may yet have to be fed
-                    continue
-                response, reading = self.model.response(generation), None
-                words = _settled(reasoning_blanked(response.text), stops)
-                if begun := split_sentences(words[last_start:])[1:]:
-                    last_start += begun[-1].start
-                    so_far = response._replace(replies=[Reply(response.text[: len(words)])])
-                    reading = self._reading(question, so_far)
-                yield words.lstrip(), reading
-            yield None, self._reading(question, self.model.response(generation))
-        finally:
-            self.model.cancel(generation)
+    def request(self, question: Question, params: SamplingParams | None = None) -> Request:
+        """Returns the request for a question's answer, which by default is as in training."""
+        asker = self._greedy._replace(params=params or self._greedy.params)
+        return asker.request(self._jobs([question], [None])[0])
 
     def read(
         self, questions: Sequence[Question], answers: Sequence[str | None]
@@ -100,7 +75,7 @@ class Answerer:
             check_text(answer or "", f"Question {question.id}", "written answer")
         responses = self._responses(self._jobs(questions, [(x or "").strip() for x in answers]))
         for question, answer, response in zip(questions, answers, responses, strict=True):
-            reading = self._reading(question, response, answer or "")
+            reading = self.reading(question, response, answer or "")
             yield reading._replace(reply=None if answer is None else Reply(answer))
 
     def check_can_read(self, question: Question) -> None:
@@ -126,7 +101,7 @@ class Answerer:
         labelled = labeller_for(self.model, settings).label(judge, jobs)
         return in_order((entry.key[1], entry.row) for entry in labelled)
 
-    def _reading(
+    def reading(
         self, question: Question, response: Response, written: str | None = None
     ) -> Reading:
         answer, before, after = response.answers[0], response.prompt_states, response.answer_states
@@ -151,12 +126,12 @@ class Answerer:
         if not (self.settings.max_thinking_tokens and self.model.thinking_marks):
             return False
         brief = dataclasses.replace(self._greedy.params, max_thinking_tokens=8)
-        request = Asker(self.model, brief).request(Job(_TASK, 0, question, self.prompter))
+        request = Asker(self.model, brief).request(Job(TASK, 0, question, self.prompter))
         return bool(next(self.model.generate([request])).answers[0].reasoning)
 
     def _jobs(self, questions: Sequence[Question], written: Sequence[str | None]) -> list[Job]:
         pairs = enumerate(zip(questions, written, strict=True))
-        return [Job(_TASK, n, question, self.prompter, text) for n, (question, text) in pairs]
+        return [Job(TASK, n, question, self.prompter, text) for n, (question, text) in pairs]
 
     def _responses(self, jobs: Sequence[Job]) -> Iterator[Response]:
         if len(jobs) > 1:  # a lone one is checked as it starts
@@ -164,9 +139,13 @@ class Answerer:
         return self.model.generate(map(self._greedy.request, jobs))
 
 
-def _settled(text: str, stops: Sequence[str]) -> str:
-    """Returns a growing text without what may yet change: half a character, word or stop string."""
-    text = text.rstrip("\ufffd")
-    begun = (stop[:n].rstrip() for stop in stops for n in range(len(stop)))
-    held = max((len(x) for x in begun if text.endswith(x)), default=0)
-    return text[: min(_LAST_WORD.search(text).start(), len(text) - held)].rstrip()
+def check_contexts(settings: Settings, questions: Sequence[Question]) -> None:
+    """Refuses a question that lacks the context it needs, and tells of any that are unused."""
+    is_needed = settings.prompt.with_context and not settings.by_sentence
+    for question in questions if is_needed else ():
+        if not question.context:
+            raise InputError(
+                f"The detector was trained with contexts, and question {question.id} has none."
+            )
+    if not settings.prompt.with_context and (unused := sum(bool(x.context) for x in questions)):
+        _log.warning("%d contexts are not used: the detector was trained without them.", unused)

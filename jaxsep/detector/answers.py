@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from jaxsep.data.questions import Question
 from jaxsep.defaults import THRESHOLD
-from jaxsep.detector.answering import Reading
+from jaxsep.detector.answering import Reading, Sampled
 from jaxsep.detector.joining import log_odds
 from jaxsep.detector.stored import Parts
 from jaxsep.runs.manifest import Settings
@@ -28,12 +28,13 @@ class Answer:
     risk: float | None  # None for a missing answer, and for one that is empty or claims nothing
     risk_of: str  # "wrong", "high_entropy" or "unsupported"
     abstain: bool | None = None  # None where no guarantee applies
-    semantic_entropy: float | None = None  # where a cascade measured it
+    semantic_entropy: float | None = None  # where a cascade or a detector that samples measured it
     correct: bool | None = None  # None without references
     truncated: bool = False  # a limit cut the reply
     refused: bool = False  # the reply declines to answer
     unfamiliar: bool | None = None  # unlike the training data, so that no risk is a probability
     sentences: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    samples_drawn: int | None = None  # by a detector that samples
 
 
 class Scores(NamedTuple):
@@ -44,7 +45,10 @@ class Scores(NamedTuple):
     sentences: list[float | None]  # their risks; None for one that claims nothing
 
     @classmethod
-    def of(cls, parts: Parts, reading: Reading) -> Scores:
+    def of(cls, parts: Parts, reading: Reading | Sampled) -> Scores:
+        if isinstance(reading, Sampled):
+            return cls(reading.score, 0.0, [])
+        assert parts.head
         own, familiarity, split = slice(len(parts.layers)), parts.familiarity, reading.split
         novelty = familiarity.novelty(reading.tbg[own.stop :], reading.length) if familiarity else 0
         if split is None:
@@ -59,8 +63,10 @@ class Scores(NamedTuple):
         return cls(answer_score(risks), float(novelty), risks)
 
 
-def before_answering(parts: Parts, reading: Reading) -> tuple[float, float]:
-    """Returns the early head's score and risk."""
+def before_answering(parts: Parts, reading: Reading | Sampled) -> tuple[float, float]:
+    """Returns the early head's score and risk, which a detector that samples does not have."""
+    if isinstance(reading, Sampled) or not parts.early_head:
+        return 0.0, 0.0
     return parts.early_head.on_host(reading.tbg[: len(parts.layers)], reading.first_entropy)
 
 
@@ -75,7 +81,8 @@ def answer_score(risks: Iterable[float | None]) -> float:
 
 
 def answer_risk(parts: Parts, score: float) -> float:
-    slope, intercept = parts.answer_line or (parts.head.slope, parts.head.intercept)
+    head: Any = parts.head
+    slope, intercept = parts.answer_line or (head.slope, head.intercept)
     return float(expit(float(np.asarray(slope)) * score + intercept))
 
 
@@ -94,7 +101,7 @@ def said(settings: Settings, text: str) -> str:
     return text.strip() if is_whole else without_reasoning(text)
 
 
-def assess(parts: Parts, question: Question, reading: Reading, scores: Scores) -> Answer:
+def assess(parts: Parts, question: Question, reading: Reading | Sampled, scores: Scores) -> Answer:
     """Returns the answer of a reading, with its risks and marks."""
     settings, reply = parts.run_settings, reading.reply
     unfamiliar = is_unfamiliar(parts, scores.novelty)
@@ -104,17 +111,18 @@ def assess(parts: Parts, question: Question, reading: Reading, scores: Scores) -
             question.id, question.question, None, risk, parts.risk_of, unfamiliar=unfamiliar
         )
     own_risk = answer_risk(parts, scores.answer)
-    if reading.split:
+    is_own = isinstance(reading, Sampled) or reading.is_own
+    if isinstance(reading, Reading) and reading.split:
         text, sentences = _by_sentence(reading, scores)
         has_risk = any(risk is not None for risk in scores.sentences)
     else:
         is_missing = settings.grader != "f1" and reply.answer is None
         text = None if is_missing else said(settings, reply.text)
-        has_risk = bool(text or (text == "" and reading.is_own))
+        has_risk = bool(text or (text == "" and is_own))
         spans = split_sentences(text or "")
         # A head for whole answers cannot tell which of several sentences is in doubt.
         sentences = [as_sentence(*x, own_risk if len(spans) == 1 else None) for x in spans]
-    guarantee = parts.guarantee if reading.is_own else None
+    guarantee = parts.guarantee if is_own else None
     is_unsafe = bool(unfamiliar or not has_risk)
     return Answer(
         question.id,
@@ -128,6 +136,8 @@ def assess(parts: Parts, question: Question, reading: Reading, scores: Scores) -
         refused=reply.is_refusal(question.question),
         unfamiliar=unfamiliar,
         sentences=sentences,
+        semantic_entropy=reading.semantic_entropy if isinstance(reading, Sampled) else None,
+        samples_drawn=reading.samples if isinstance(reading, Sampled) else None,
     )
 
 

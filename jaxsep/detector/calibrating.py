@@ -9,9 +9,10 @@ from tqdm import tqdm
 
 from jaxsep.data.questions import Question, digest
 from jaxsep.detector import abstention, calibration, stored
-from jaxsep.detector.answering import Answerer
+from jaxsep.detector.answering import Answerer, check_contexts
 from jaxsep.detector.answers import Scores, before_answering, grade
 from jaxsep.detector.kept_answers import KeptAnswer
+from jaxsep.detector.sampler import Sampler
 from jaxsep.errors import InputError
 from jaxsep.semantics.own_grader import FunctionGrader
 from jaxsep.semantics.verdicts import LlmJudge
@@ -37,20 +38,22 @@ def held_out(parts: stored.Parts, asked: Sequence[Question]) -> list[Question]:
 
 def answers_to(
     parts: stored.Parts,
-    answerer: Answerer,
+    answerer: Answerer | Sampler,
     asked: Sequence[Question],
     kept: dict[str, KeptAnswer],
     progress: bool,
 ) -> list[KeptAnswer]:
     """Returns each question's answer. It generates only those that `kept` lacks, and adds them."""
-    answerer.check_contexts(asked)
-    weights = [np.ravel(head.weights).tolist() for head in (parts.head, parts.early_head)]
+    check_contexts(answerer.settings, asked)
+    fitted = (x for x in (parts.head, parts.early_head, parts.stopping) if x)
+    weights = [np.ravel(x.weights).tolist() for x in fitted]
     reads = [weights, *(parts.familiarity.center.tolist() if parts.familiarity else [])]
     own = digest(*reads, parts.model["revision"], answerer.settings.dtype).hex()
     keys = [digest(own, *x.parts).hex() for x in asked]
     if new := {key: x for key, x in zip(keys, asked, strict=True) if key not in kept}:
         found = answerer.generate(list(new.values()))
         bar = tqdm(found, "Answering", len(new), unit="question", disable=not progress)
+        reading: Any
         for (key, question), reading in zip(new.items(), bar, strict=True):
             (text, truncated, _), scores = reading.reply, Scores.of(parts, reading)
             numbers = scores.answer, before_answering(parts, reading)[0], scores.novelty
@@ -91,11 +94,11 @@ def calibrated_fields(
     # References say nothing of single sentences, so a sentence head stays as it is.
     own: dict[str, Any] = (
         {"answer_line": list(calibration.rising_line(late[has_risk], wrong[has_risk]))}
-        if parts.by_sentence
+        if parts.by_sentence or not parts.head
         else {"head": calibration.calibrated(parts.head, late, wrong)}
     )
     return own | {
-        "early_head": calibration.calibrated(parts.early_head, early, wrong),
+        "early_head": parts.early_head and calibration.calibrated(parts.early_head, early, wrong),
         "risk_of": "wrong",
         "familiarity": familiarity,
         "guarantee": promise and abstention.guarantee(late, wrong, *promise, is_eligible),

@@ -12,14 +12,18 @@ from jaxsep.data.finished_answers import passages_of
 from jaxsep.data.questions import Question
 from jaxsep.data.readers import as_questions
 from jaxsep.detector import abstention, calibrating, stored
-from jaxsep.detector.answering import Answerer, Reading
+from jaxsep.detector.answering import Answerer, Reading, Sampled, check_contexts
 from jaxsep.detector.answers import Answer, Scores, assess, said
 from jaxsep.detector.kept_answers import KeptAnswer, read_answers, write_answers
+from jaxsep.detector.sampler import Sampler
 from jaxsep.detector.second_opinions import Assessed, cascaded, join_evidence
+from jaxsep.detector.watching import Watch
 from jaxsep.errors import InputError
 from jaxsep.evidence.checking import Joiner
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.runs.sentence_labeller import WITHOUT_SOURCE
+from jaxsep.sampling.endpoint import Endpoint
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import judges
 from jaxsep.semantics.entailment import Judge
@@ -33,18 +37,41 @@ _CASCADE_BATCH = 256
 _log = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass
 class _Models:
     """Opened on first use, so that a head can be read without its model."""
 
-    def __init__(
-        self, parts: stored.Parts, name: str | None, dtype: str | None, mesh: tuple[int, int] | None
-    ):
-        self.parts, self.name, self.dtype, self.mesh = parts, name, dtype, mesh
-        self.kept_answers: dict[str, KeptAnswer] = {}  # from calibrating
+    parts: stored.Parts
+    name: str | None
+    dtype: str | None
+    mesh: tuple[int, int] | None
+    url: str | None
+    concurrency: int
+    nli: judges.AnyJudge | None
+    kept_answers: dict[str, KeptAnswer] = dataclasses.field(default_factory=dict)  # in calibrating
+
+    @functools.cached_property
+    def speaker(self) -> Answerer | Sampler:
+        """What generates the answers."""
+        parts, name = self.parts, self.parts.model["name"]
+        if parts.stopping is None:
+            return self.answerer
+        if self.url is None:  # a folder alone must never make text leave
+            raise InputError(
+                f"The detector samples from {name} at an endpoint. Give its address as --model_url."
+            )
+        if self.name not in (None, name):
+            raise InputError(f"The detector is for {name}, and means nothing for {self.name}.")
+        model = HostedModel(Endpoint(self.url, name, self.concurrency, "model"))
+        return Sampler(model, parts.run_settings, parts.stopping, lambda: self.judge)
 
     @functools.cached_property
     def answerer(self) -> Answerer:
-        parts = self.parts
+        if (parts := self.parts).stopping:
+            raise InputError(
+                "The detector samples from an endpoint and reads no states, so it can only answer "
+                "whole questions, without a cascade."
+            )
         checkpoint = Checkpoint.as_recorded(parts.model, self.name)
         dtype = self.dtype or parts.settings["dtype"]
         # The heads' layers come first, and then those that tell an unfamiliar input.
@@ -54,8 +81,12 @@ class _Models:
 
     @functools.cached_property
     def judge(self) -> judges.LoadedJudge:
-        model = self.answerer.model
-        source = judges.recorded_source(self.parts.nli, model)
+        model = self.speaker.model
+        if self.nli is None:
+            local = model if isinstance(model, LanguageModel) else None
+            source = judges.recorded_source(self.parts.nli, local)
+        else:
+            source = judges.given_source(judges.as_judge(self.nli))
         plan = model.make_room_for(source.bytes)
         return source.load(model.dtype, plan.team, plan.judge_allowance)
 
@@ -79,15 +110,31 @@ class Detector(stored.Parts):
         *,
         dtype: str | None = None,
         mesh: tuple[int, int] | None = None,
+        model_url: str | None = None,
+        concurrency: int = 8,
+        nli: judges.AnyJudge | None = None,
     ) -> Detector:
-        """`model` says where the detector's model is, if it has moved. Any other is refused."""
+        """Opens a detector's folder. Its models load on first use.
+
+        Args:
+            model: Where the detector's model is, if it has moved. Any other is refused.
+            model_url: For a detector that was trained on an endpoint, that endpoint's address.
+            nli: The judge for its samples, in place of the one that it was trained with.
+        """
         fields = stored.read(folder)
-        models = _Models(stored.Parts(**fields), model, dtype, mesh)
+        models = _Models(stored.Parts(**fields), model, dtype, mesh, model_url, concurrency, nli)
+        if model_url and not fields["stopping"]:
+            raise InputError("The detector reads its model's states, which no endpoint gives.")
         if fields["guarantee"] and dtype not in (None, used := fields["settings"]["dtype"]):
             raise InputError(f"The guarantee is for {used}. For {dtype}, calibrate the original.")
         if model:
-            _ = models.answerer
+            _ = models.speaker
         return cls(**fields, _models=models)
+
+    @property
+    def answerer(self) -> Answerer:
+        """Its language model, with the prompt of training."""
+        return self._models.answerer
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Into a new or empty folder."""
@@ -126,8 +173,13 @@ class Detector(stored.Parts):
         _check_mode(len(asked), answers, before, cascade)
         if not asked:
             return
-        answerer, generates = self._models.answerer, answers is None and not before
-        answerer.check_contexts(asked)
+        check_contexts(self.run_settings, asked)
+        generates = answers is None and not before
+        if generates and cascade is None:
+            readings = self._models.speaker.generate(asked)
+            yield from (x.answer for x in map(self._assessed, asked, readings, strict=True))
+            return
+        answerer = self._models.answerer
         judge = None
         if cascade is not None:
             judge = self._models.judge.fresh() if nli is None else judges.as_judge(nli)
@@ -153,20 +205,15 @@ class Detector(stored.Parts):
         None. The words start again if they turn out to have been reasoning.
         """
         (asked,), answerer = as_questions([question]), self._models.answerer
-        answerer.check_contexts([asked])
-        so_far = Answer(asked.id, asked.question, "", None, self.risk_of)
-        for words, reading in answerer.follow(asked):
-            if reading:
-                answer = self._assessed(asked, reading).answer
-                if words is None:
-                    yield answer
-                    return
-                marks = {"sentences": answer.sentences[:-1], "unfamiliar": answer.unfamiliar}
-                so_far = dataclasses.replace(so_far, **marks)  # type: ignore[arg-type]
-            elif not (words or "").startswith(so_far.answer or ""):
-                so_far = dataclasses.replace(so_far, sentences=[])
-            if words != so_far.answer:
-                yield (so_far := dataclasses.replace(so_far, answer=words))
+        check_contexts(self.run_settings, [asked])
+        watch = Watch(self, answerer, asked, answerer.request(asked))
+        try:
+            while not watch.generation.is_done:
+                answerer.model.step()
+                yield from filter(None, [watch.news()])
+            yield watch.finished()
+        finally:
+            answerer.model.cancel(watch.generation)
 
     def join_evidence(self, judge: Judge) -> Joiner:
         """Returns what `jaxsep.check` calls to join this detector's risks with its own."""
@@ -201,10 +248,10 @@ class Detector(stored.Parts):
         if not (judge is None or isinstance(judge, LlmJudge) or callable(judge)):
             raise InputError("Expected judge as a language model from load_judge, or a function.")
         grader = FunctionGrader(judge) if callable(judge) else judge
-        if not (judge or self._models.answerer.settings.is_graded):
+        if not (judge or self.run_settings.is_graded):
             raise InputError("This detector grades by token F1, so its long answers need a judge.")
         asked = calibrating.held_out(self, as_questions(questions))
-        answerer, kept = self._models.answerer, self._models.kept_answers
+        answerer, kept = self._models.speaker, self._models.kept_answers
         kept.update(read_answers(answers_file) if answers_file else {})
         answers = calibrating.answers_to(self, answerer, asked, kept, progress)
         promise = None if max_error is None else (max_error, confidence)
@@ -229,7 +276,7 @@ class Detector(stored.Parts):
         # The reply as it was written shows whether it was cut.
         return (x._replace(reply=Reply(y)) for x, y in zip(readings, answers, strict=True))
 
-    def _assessed(self, question: Question, reading: Reading) -> Assessed:
+    def _assessed(self, question: Question, reading: Reading | Sampled) -> Assessed:
         scores = Scores.of(self, reading)
         return Assessed(question, assess(self, question, reading, scores), scores)
 

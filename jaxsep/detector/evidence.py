@@ -20,7 +20,7 @@ def disagreement(row: Row, settings: Mapping[str, Any]) -> float:
     A whole sentence is no reference to grade by, so long form takes semantic entropy instead.
     """
     if settings["long_form"]:
-        return _entropy_share(row)
+        return entropy_share(row)
     return share_against(row.question, row.replies, settings["grader"])
 
 
@@ -35,7 +35,7 @@ def share_against(question: str, replies: Sequence[Reply], grader: str) -> float
 
 
 def measured(row: Row, settings: Mapping[str, Any]) -> float:
-    return (disagreement(row, settings) + _entropy_share(row)) / 2
+    return (disagreement(row, settings) + entropy_share(row)) / 2
 
 
 def expectation(
@@ -65,6 +65,6 @@ def sampled_risks(
     return np.asarray(is_high if risk_of == "high_entropy" else refined_risks, float)
 
 
-def _entropy_share(row: Row) -> float:
+def entropy_share(row: Row) -> float:
     assert row.semantic_entropy is not None
     return row.semantic_entropy / math.log(len(row.samples))

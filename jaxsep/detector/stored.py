@@ -15,18 +15,20 @@ from jaxsep.data.questions import digest
 from jaxsep.detector.abstention import Guarantee
 from jaxsep.detector.familiarity import Familiarity
 from jaxsep.detector.head import Head
+from jaxsep.detector.stopping import StoppingRule
 from jaxsep.errors import InputError
 from jaxsep.probes.folds import Related, opening_key, question_key
 from jaxsep.runs.manifest import Settings, upgrade
 from jaxsep.storage import Storage, check_version
 
 FORMAT_VERSION = 5
+_TREES = {"head": Head, "early_head": Head, "familiarity": Familiarity, "stopping": StoppingRule}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Parts:
-    head: Head  # reads SLT and the answer's surprisal, or a sentence's mean state and surprisal
-    early_head: Head  # reads TBG, and the entropy of the answer's first token
+    head: Head | None  # reads the states and surprisal of an answer or a sentence
+    early_head: Head | None  # reads TBG, and the entropy of the answer's first token
     tap: str
     layers: list[int]
     risk_of: str  # "wrong", "high_entropy" or "unsupported"
@@ -40,6 +42,7 @@ class Parts:
     evidence_line: list[float] | None = None
     answer_line: list[float] | None = None  # by sentence: the sigmoid for an answer's score
     joining: list[float] | None = None  # and how the head's risk joins the evidence's
+    stopping: StoppingRule | None = None  # in place of heads, for a model at an endpoint
 
     @property
     def prompt(self) -> PromptTemplate:
@@ -53,7 +56,10 @@ class Parts:
     @property
     def fingerprint(self) -> str:
         """Changes when the detector is trained again or calibrated."""
-        arrays = (np.ravel(x).tolist() for x in (*self.head, *(self.familiarity or ())))
+        arrays = (
+            np.ravel(x).tolist()
+            for x in (*(self.head or self.stopping or ()), *(self.familiarity or ()))
+        )
         return digest(*arrays, self.joining).hex()
 
     @functools.cached_property
@@ -79,7 +85,7 @@ def check_target(folder: str | os.PathLike[str]) -> None:
 
 def write(parts: Parts, folder: str | os.PathLike[str]) -> None:
     about = {field.name: getattr(parts, field.name) for field in dataclasses.fields(Parts)}
-    trees = {name: about.pop(name) for name in ("head", "early_head", "familiarity")}
+    trees = {name: about.pop(name) for name in _TREES}
     arrays = {
         name: {key: np.asarray(x, np.float32) for key, x in tree._asdict().items()}
         for name, tree in trees.items()
@@ -100,9 +106,10 @@ def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
     with storage.damage_reported():
         upgrade(about["settings"], about["format_version"])
         arrays: Any = ocp.load(storage.path)
-        kinds = {"head": Head, "early_head": Head, "familiarity": Familiarity}
-        trees = {name: kind(**arrays[name]) for name, kind in kinds.items() if name in arrays}
-        fields = dict.fromkeys(("familiarity", "answer_line", "joining")) | about | arrays | trees
+        trees = {name: kind(**arrays[name]) for name, kind in _TREES.items() if name in arrays}
+        fields = dict.fromkeys((*_TREES, "answer_line", "joining")) | about | arrays | trees
+        if not trees.keys() & {"head", "stopping"}:
+            raise KeyError("head")
         fields["guarantee"] = about["guarantee"] and Guarantee(**about["guarantee"])
         return {field.name: fields[field.name] for field in dataclasses.fields(Parts)}
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jaxsep.data.dialogues import Dialogue, Turn
 from jaxsep.data.questions import Question, Task, one_line
 from jaxsep.dialogue.speaker import Speaker
-from jaxsep.sampling.language_model import Request
+from jaxsep.sampling.language_model import LanguageModel, Request
 from jaxsep.sampling.params import SamplingParams
 from jaxsep.text.terms import read_terms
 
@@ -44,6 +44,7 @@ class Writer:
     """Continues texts, a few samples each."""
 
     def __init__(self, speaker: Speaker):
+        assert isinstance(speaker.model, LanguageModel)
         self.model, self.seed = speaker.model, speaker.params.seed
 
     def continuations(

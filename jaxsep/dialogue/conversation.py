@@ -17,6 +17,8 @@ from jaxsep.dialogue.scoring import Moment, ScoredTurn, Scorer, check_options
 from jaxsep.dialogue.speaker import Speaker, Thread, filled
 from jaxsep.errors import InputError
 from jaxsep.runs.manifest import Settings
+from jaxsep.sampling.endpoint import endpoint_or
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics.equivalence import rule_named
 from jaxsep.semantics.judges import AnyJudge, LoadedJudge, as_judge, local_model_of
@@ -29,7 +31,8 @@ class Conversation:
 
     Args:
         model: The language model. With None, turns can only be added.
-        nli: A model's name, or the result of `load_judge`.
+        nli: A model's name, the result of `load_judge`, or a function.
+        model_url: An OpenAI-compatible address that serves the model.
         context: A passage that the questions are about.
         long_form: Answers are whole sentences, and the prompt has no demonstrations.
         free_form: The prompt is the dialogue as it is, and answers run to their end token.
@@ -51,6 +54,8 @@ class Conversation:
         model: str | None = defaults.MODEL,
         nli: AnyJudge = defaults.NLI,
         *,
+        model_url: str | None = None,
+        concurrency: int = 8,
         context: str | None = None,
         long_form: bool = False,
         free_form: bool = False,
@@ -76,11 +81,12 @@ class Conversation:
         sampling = dataclasses.replace(form, prompt=prompt, **settings)
         judge = as_judge(nli, dtype)
         self.scorer = Scorer(judge, penalty, threshold, memory, rule)
-        self.speaker = (
-            None
-            if model is None
-            else Speaker(_loaded(model, dtype, mesh, judge), sampling, thinking)
-        )
+        self.speaker = None
+        if model_url is not None:
+            hosted = HostedModel(endpoint_or("model", model, model_url, concurrency))
+            self.speaker = Speaker(hosted, sampling, thinking)
+        elif model is not None:
+            self.speaker = Speaker(_loaded(model, dtype, mesh, judge), sampling, thinking)
         self._begin(context)
 
     def new(self, context: str | None = None) -> Conversation:

@@ -5,9 +5,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from jaxsep.data.dialogues import Dialogue, Turn
-from jaxsep.data.prompts import Prompter, as_messages
+from jaxsep.data.prompts import as_messages
 from jaxsep.data.saved_samples import SavedSamples
 from jaxsep.runs.manifest import Settings
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel, Request, Response
 
 
@@ -26,10 +27,12 @@ class Thread:
 
 
 class Speaker:
-    def __init__(self, model: LanguageModel, settings: Settings, thinking: bool | None = None):
+    def __init__(
+        self, model: LanguageModel | HostedModel, settings: Settings, thinking: bool | None = None
+    ):
         template = dataclasses.replace(settings.prompt, with_context=True)
-        template = template.as_chat_if_any(model.tokenizer, thinking)
-        self.model, self.prompter = model, Prompter(template, model.tokenizer)
+        template = model.chat_form(template, thinking)
+        self.model, self.prompter = model, model.prompter(template)
         stop = template.stop_strings(one_line=False)
         self._may_think = thinking is not False
         self.params = dataclasses.replace(settings.sampling, stop=stop)
@@ -50,12 +53,20 @@ class Speaker:
         name, parts = f"In {thread.name}, {question[:30]!r}", (len(thread.turns) + 1, question)
         params = self.model.within_context(params, prompt) if is_free else params
         request = Request(prompt, params, name=name, seed_parts=parts)
-        self.model.longest(request)  # a refusal must leave the thread as it was
+        if isinstance(self.model, LanguageModel):
+            self.model.longest(request)  # a refusal must leave the thread as it was
         thread.forgotten = forgotten
         return request
 
     def check(self, dialogues: Sequence[Dialogue]) -> None:
-        """Refuses a context that leaves no room for the longest question. Needs no weights."""
+        """Refuses a context that leaves no room for the longest question. Needs no weights.
+
+        For an endpoint it tells how many requests the dialogues take.
+        """
+        if isinstance(self.model, HostedModel):
+            known = [x for own in dialogues for _, x in self._next_turns(Thread.opening(own), own)]
+            lacking = sum(x.answer is None or x.samples is None for y in dialogues for x in y.turns)
+            return self.model.announce(known, lacking - len(known))
         for dialogue in dialogues:
             self.request(
                 Thread.opening(dialogue), max((x.question for x in dialogue.turns), key=len)
@@ -96,5 +107,6 @@ def filled(turn: Turn, response: Response) -> Turn:
     """Returns the turn with the answer and the samples that it lacked."""
     if turn.answer is None:
         turn = turn.with_answer(response.replies[0])
-    samples = SavedSamples(response.replies[1:], [sum(x.log_probs) for x in response.answers[1:]])
+    sums = [sum(x.log_probs) if x.log_probs else None for x in response.answers[1:]]
+    samples = SavedSamples(response.replies[1:], list(sums))
     return turn.with_samples(samples) if turn.samples is None else turn

@@ -15,8 +15,9 @@ def sections(results: dict[str, Any], samples: int) -> Iterator[Section]:
     yield reliability(found, RISKS[found["risk_of"]])
     if found["coverage"]:
         yield _coverage(found)
+    if found.get("cascade"):
         yield _cost(results, samples)
-    if found["last_doubling"]["value"] is not None:
+    if found.get("last_doubling", {}).get("value") is not None:
         yield _learning(found)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 from jaxsep.estimators.table import ESTIMATORS
 lazy from jaxsep.training.evaluation import TRAINED
 
-SAMPLING = {"sample_support", *(name for name, x in ESTIMATORS.items() if x.takes_samples)}
+SAMPLING = {"sample_support", "detector_sampling", "detector_all_samples"}
+SAMPLING |= {name for name, estimator in ESTIMATORS.items() if estimator.takes_samples}
 RISKS = {
     "wrong": "that the answer is wrong",
     "high_entropy": "of high semantic entropy",
@@ -13,6 +14,8 @@ RISKS = {
 }
 _NAMES = {name: estimator.title for name, estimator in ESTIMATORS.items()} | {
     "sample_support": "Support in the samples",
+    "detector_sampling": "Detector, stopping early",
+    "detector_all_samples": "Detector, with all samples",
     "detector_tbg": "Detector, before answering",
     "probe_slt": "Entropy probe, SLT",
     "probe_tbg": "Entropy probe, TBG",

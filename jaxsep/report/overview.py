@@ -7,6 +7,11 @@ from typing import Any
 from jaxsep.report import charts, table
 from jaxsep.report.sections import Section
 
+_PROBES = (
+    " The entropy probes are the paper's: TBG reads the prompt's last token and SLT the answer's. "
+    "Only the accuracy probe learns from references."
+)
+
 
 def sections(results: dict[str, Any]) -> Iterator[Section]:
     aurocs = table.select(results["methods"], metric="auroc")
@@ -17,8 +22,7 @@ def sections(results: dict[str, Any]) -> Iterator[Section]:
         "The detector beside other scores",
         "AUROC with its 95% bootstrap interval: 0.5 is chance and 1 is perfect. Hollow marks need "
         f"samples. In {folds}-fold cross-validation, each question is scored by a detector or "
-        "probe that was fitted without it. The entropy probes are the paper's: TBG reads the "
-        "prompt's last token and SLT the answer's. Only the accuracy probe learns from references.",
+        "probe that was fitted without it." + _PROBES * ("bands" in results),
         partial(charts.intervals, defined, "target") if defined else None,
         table.methods(results),
     )
@@ -30,6 +34,8 @@ def sections(results: dict[str, Any]) -> Iterator[Section]:
             "rescales it so that chance is 0 and a perfect order 1.",
             table=table.methods(results, ("aurac", "prr")),
         )
+    if "bands" not in results:
+        return
     bands = {at: found["final"] for at, found in results["bands"].items()}
     curves = [
         {"target": target, "position": at, "layer": layer, "value": x, "marked": layer in bands[at]}

@@ -83,6 +83,8 @@ def summary(results: dict[str, Any]) -> str:
         sentences.append(f"With every answer {verdict}, AUROC for wrong answers is undefined.")
     if count := results.get("unclustered"):
         sentences.append(f"{count:,} more are left out: a verdict on entailment could not be read.")
+    if count := results.get("detector", {}).get("samples_drawn"):
+        sentences.append(f"The detector stops after {count:.1f} samples on average.")
     if count := results.get("left_out"):
         sentences.append(f"{count:,} more are left out, since they have no semantic entropy.")
     return " ".join(sentences)

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxsep.data.prompts import Prompter
+from jaxsep.data.prompts import ChatPrompter, Prompter
 from jaxsep.data.questions import Question, one_line
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel, Request
 from jaxsep.sampling.params import SamplingParams
 
@@ -16,7 +17,7 @@ class Job(NamedTuple):
     task: str
     rank: int
     question: Question
-    prompter: Prompter
+    prompter: Prompter | ChatPrompter
     written: str | None = None  # an answer to read, in place of generating
 
     @property
@@ -32,7 +33,7 @@ class Job(NamedTuple):
 
 
 class Asker(NamedTuple):
-    model: LanguageModel
+    model: LanguageModel | HostedModel
     params: SamplingParams
     by_sentence: bool = False  # then each token's states are kept
 
@@ -58,11 +59,13 @@ class Asker(NamedTuple):
         """Plans the model's memory for these jobs, and refuses any that will not fit.
 
         It needs no weights, and tokenizes only the jobs that are large enough to be in doubt.
+        For an endpoint it tells how many requests they take.
         """
-        model = self.model
+        if isinstance(model := self.model, HostedModel):
+            return model.announce(map(self.request, jobs))
         if not model.is_planned:
             model.plan(model.longest(self.request(max(jobs, key=lambda job: job.size))))
-        room: dict[Prompter, int] = {}
+        room: dict[Prompter | ChatPrompter, int] = {}
         for job in jobs:
             if job.prompter not in room:
                 bare = job._replace(question=Question(job.question.id, "?"), written=None)

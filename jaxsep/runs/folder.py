@@ -80,6 +80,11 @@ class Run(Sequence[dict[str, Any]]):
         return self.manifest["settings"]["by_sentence"]
 
     @property
+    def has_states(self) -> bool:
+        """A model at an endpoint gives none."""
+        return "url" not in self.manifest["model"]
+
+    @property
     def tasks(self) -> list[str]:
         return [task["name"] for task in self.manifest["data"]]
 
@@ -134,6 +139,8 @@ class Run(Sequence[dict[str, Any]]):
 
         `position` is "tbg" or "slt". By default every stored layer of the run's first tap.
         """
+        if not self.has_states:
+            raise InputError(f"{self.storage.path} is from an endpoint, so it has no states.")
         layers = self.layers if layers is None else layers
         columns = [_index(layer, self.layers, "layer") for layer in layers]
         at = _index(position, POSITIONS, "position"), _index(tap or self.taps[0], self.taps, "tap")
@@ -176,11 +183,12 @@ class Run(Sequence[dict[str, Any]]):
     def write_shard(
         self,
         rows: Sequence[Row],
-        states: Float[np.ndarray, "rows positions taps layers D"],
+        states: Float[np.ndarray, "rows positions taps layers D"] | None,
         sentence_states: Float[np.ndarray, "sentences taps layers D"] | None = None,
     ) -> None:
         name = uuid.uuid4().hex
-        self._write_array(f"activations/{name}", states)
+        if states is not None:
+            self._write_array(f"activations/{name}", states)
         if sentence_states is not None and len(sentence_states):
             self._write_array(f"sentences/{name}", sentence_states)
         records = ({name: getattr(row, name) for name in Row.__slots__} for row in rows)

@@ -14,14 +14,13 @@ import numpy as np
 import jaxsep
 from jaxsep import hosts
 from jaxsep.data.demonstrations import set_aside
-from jaxsep.data.prompts import Prompter, PromptTemplate
+from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import Task, digest
-from jaxsep.defaults import NLI
+from jaxsep.defaults import MODEL, NLI
 from jaxsep.errors import InputError
 from jaxsep.evidence.judging import check_labels
 from jaxsep.functions import takes
 from jaxsep.locks import sole_writer
-from jaxsep.models import memory
 from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Sites
 from jaxsep.runs import folder
@@ -34,9 +33,10 @@ from jaxsep.runs.observing import Observer, begun_needs, possible_needs, why_imp
 from jaxsep.runs.options import LabelOptions
 from jaxsep.runs.saving import save_as_they_come
 from jaxsep.runs.sentence_labeller import check_sentence_labels, labeller_for
+from jaxsep.sampling.endpoint import Endpoint
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import judges
-from jaxsep.semantics.endpoint import Endpoint
 from jaxsep.semantics.own_grader import FunctionGrader
 from jaxsep.storage import Storage
 
@@ -64,18 +64,13 @@ def label_tasks(
     settings = options.settings_for(tasks, stored)
     check_sentence_labels(tasks, settings)
     _check_tasks(tasks, settings, bool(judge or own_grader), "p_true" in choice.required)
-    speaker = LanguageModel(
-        _checkpoint(options.model, before.get("model")),
-        settings.dtype,
-        mesh=resources.mesh,
-        device_memory=resources.device_memory,
-    )
+    choice.among(possible_needs(settings, not options.model_url), why_impossible)
+    speaker = _speaker(options, settings.dtype, before.get("model"))
+    local = speaker if isinstance(speaker, LanguageModel) else None
     settings = _for_model(settings, speaker, options, stored)
-    speaker.keep(Sites.of(speaker.config, settings.taps, settings.layers))
-    choice.among(possible_needs(not settings.written, True, False), why_impossible)
-    reader = _reader(NLI if nli is None else nli, before.get("nli"), speaker)
+    reader = _reader(NLI if nli is None else nli, before.get("nli"), local)
     graded_by = folder.Run(storage, before).judge
-    llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by), speaker)
+    llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by), local)
     run = folder.Run(storage, _manifest(speaker, reader, tasks, settings))
     if stored and (changed := differences(stored, run.manifest)):
         raise InputError(
@@ -85,7 +80,7 @@ def label_tasks(
 
     labeller = labeller_for(speaker, settings)
     files = storage.list("rows")
-    done = _labelled(run, speaker.checkpoint)
+    done = _labelled(run, local)
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
@@ -101,7 +96,8 @@ def label_tasks(
     if limit is not None and any(rank >= limit for _, rank in done):
         _log.warning("The run holds questions beyond the limit of %d. They stay part of it.", limit)
     if jobs:
-        speaker.judge_bytes = reader.bytes
+        if local:
+            local.judge_bytes = reader.bytes
         labeller.asker.make_room(jobs)
     if not settings.prompt.with_context and (unused := sum(bool(x.question.context) for x in jobs)):
         _log.warning("%d questions have a context, which is not used without --context.", unused)
@@ -113,23 +109,22 @@ def label_tasks(
                 f"Another `jaxsep label` has just written to {storage.path}. Try again."
             )
         if jobs:
-            _fill(run, reader, labeller, jobs, speaker.plan(), resources.save_every)
-        speaker.judge_bytes = lambda *_: 0
+            _fill(run, reader, labeller, jobs, resources.save_every)
+        if local:
+            local.judge_bytes = lambda *_: 0
         run = folder.open_run(out)
         if jobs and run.unclustered:
             _log.warning(_UNCLUSTERED, run.unclustered)
         if llm:
-            if isinstance(judge, str) and not isinstance(llm, judges.Shared):
-                speaker.unload()
+            if local and isinstance(judge, str) and not isinstance(llm, judges.Shared):
+                local.unload()
             gc.collect()  # frees the models that are done with
             run = grade(run, llm, resources)
         if own_grader:
             run = grade_by_function(run, own_grader)
         gc.collect()
         has_changed = jobs or llm or own_grader
-        Observer(run, resources, speaker, reader).add(
-            choice, begun_needs(run) if has_changed else ()
-        )
+        Observer(run, resources, local, reader).add(choice, begun_needs(run) if has_changed else ())
     return run
 
 
@@ -145,11 +140,29 @@ def _own_grader(options: LabelOptions) -> FunctionGrader | None:
     return None if function is None else FunctionGrader(function)
 
 
+def _speaker(
+    options: LabelOptions, dtype: str | None, before: dict[str, str] | None
+) -> LanguageModel | HostedModel:
+    resources = options.resources
+    if options.model_url:
+        return HostedModel(options.endpoint_or("model", options.model), dtype, resources)
+    checkpoint, memory = _checkpoint(options.model or MODEL, before), resources.device_memory
+    return LanguageModel(checkpoint, dtype, mesh=resources.mesh, device_memory=memory)
+
+
 def _for_model(
-    settings: Settings, model: LanguageModel, options: LabelOptions, stored: dict[str, Any] | None
+    settings: Settings,
+    model: LanguageModel | HostedModel,
+    options: LabelOptions,
+    stored: dict[str, Any] | None,
 ) -> Settings:
     """Returns the settings with the model's layers, dtype and chat template."""
     chat, thinking = options.chat_template, options.thinking
+    if isinstance(model, HostedModel):
+        prompt = model.chat_form(settings.prompt, thinking)
+        return dataclasses.replace(settings, dtype=model.dtype.name, prompt=prompt)
+    settings = settings.for_model(model.config)
+    model.keep(Sites.of(model.config, settings.taps, settings.layers))
     if chat is None:  # without demonstrations, a chat model often ends a plain prompt at once
         thinks = thinking is not None or (settings.max_thinking_tokens and model.thinking_marks)
         chat = bool((settings.long_form or thinks) and model.tokenizer.chat_template)
@@ -158,17 +171,15 @@ def _for_model(
     prompt = settings.prompt.as_chat(model.tokenizer, thinking) if chat else settings.prompt
     if stored and not PromptTemplate.from_json(stored["settings"]["prompt"]).drops_end_token:
         prompt = dataclasses.replace(prompt, drops_end_token=False)  # no flag could repeat it
-    return dataclasses.replace(
-        settings.for_model(model.config), dtype=model.dtype.name, prompt=prompt
-    )
+    return dataclasses.replace(settings, dtype=model.dtype.name, prompt=prompt)
 
 
-def _labelled(run: folder.Run, speaker: Checkpoint) -> set[Key]:
+def _labelled(run: folder.Run, model: LanguageModel | None) -> set[Key]:
     """Refuses to go on if a library now tokenizes the stored prompts in another way."""
     done: set[Key] = set()
     for _, rows in run.shards():
-        if rows and not done:
-            prompter = Prompter(run.prompt(rows[0].task), speaker.tokenizer)
+        if model and rows and not done:
+            prompter = model.prompter(run.prompt(rows[0].task))
             if prompter.encode(rows[0].prompt) != rows[0].prompt_tokens:
                 raise InputError(
                     f"The prompts of {run.storage.path} now give other tokens. Choose a new folder."
@@ -199,16 +210,23 @@ def _fill(
     reader: judges.Source,
     labeller: Labeller,
     jobs: list[Job],
-    plan: memory.Plan,
     save_every: float,
 ) -> None:
     speaker, dtype = labeller.model, labeller.model.dtype
-    names = speaker.checkpoint.name, reader.identity["name"]
-    _log.info("Loading %s and %s in %s, mesh %dx%d.", *names, dtype, *plan.mesh)
+    plan, names = speaker.make_room_for(reader.bytes), [reader.identity["name"]]
+    names[:0] = [speaker.origin["name"]] * run.has_states
+    _log.info("Loading %s in %s, mesh %dx%d.", " and ".join(names), dtype, *plan.mesh)
     judge = reader.load(dtype, plan.team, plan.judge_allowance)
     if labeller.settings.by_sentence:
         check_labels(judge)
-    speaker.load()  # a model that cannot load must leave no run behind
+    own, row_bytes = plan.team.share(jobs), _SHARD_BYTES // 10_000
+    # A model that cannot load, or cannot be reached, must leave no run behind.
+    if isinstance(speaker, LanguageModel):
+        speaker.load()
+        states = (2 + _USUAL_SENTENCES * run.by_sentence) * len(run.taps) * len(run.layers)
+        row_bytes = states * speaker.config.width * dtype.itemsize
+    else:
+        list(labeller.answered(own[:1]))
     if hosts.is_first():
         stored = folder.read_manifest(run.storage)
         if stored is None or stored["format_version"] < FORMAT_VERSION:  # new rows have new fields
@@ -221,13 +239,10 @@ def _fill(
         if whole := [entry for entry in batch if entry.row]:
             _, rows, states, pooled = zip(*whole, strict=True)
             sentence_states = np.concatenate(pooled) if run.by_sentence else None
-            run.write_shard(rows, np.stack(states), sentence_states)
+            run.write_shard(rows, np.stack(states) if run.has_states else None, sentence_states)
         if failures := [(entry.key, None) for entry in batch if not entry.row]:
             run.clustering_failures.write(failures)
 
-    own, sites = plan.team.share(jobs), speaker.sites
-    states = (2 + _USUAL_SENTENCES * run.by_sentence) * len(sites.taps) * len(sites.layers)
-    row_bytes = states * speaker.config.width * dtype.itemsize
     save_as_they_come(
         labeller.label(judge, own),
         write,
@@ -239,7 +254,9 @@ def _fill(
     )
 
 
-def _reader(nli: Any, before: dict[str, str] | None, speaker: LanguageModel) -> judges.Source:
+def _reader(
+    nli: Any, before: dict[str, str] | None, speaker: LanguageModel | None
+) -> judges.Source:
     if isinstance(nli, str | Endpoint):
         return judges.source_of(_judge(nli, before), speaker)
     return judges.given_source(nli)
@@ -259,7 +276,10 @@ def _checkpoint(name: str, before: dict[str, str] | None) -> Checkpoint:
 
 
 def _manifest(
-    model: LanguageModel, nli: judges.Source, tasks: Sequence[Task], settings: Settings
+    model: LanguageModel | HostedModel,
+    nli: judges.Source,
+    tasks: Sequence[Task],
+    settings: Settings,
 ) -> dict[str, Any]:
     data: list[dict[str, Any]] = [{"name": t.name, "fingerprint": t.fingerprint()} for t in tasks]
     if settings.own_demonstrations:
@@ -268,8 +288,8 @@ def _manifest(
     manifest = {
         "format_version": FORMAT_VERSION,
         "jaxsep_version": jaxsep.__version__,
-        "model": model.checkpoint.identity,
-        "model_layers": model.config.num_layers,
+        "model": model.origin,
+        "model_layers": model.config.num_layers if isinstance(model, LanguageModel) else 0,
         "nli": nli.identity,
         "data": data,
         "settings": dataclasses.asdict(settings),

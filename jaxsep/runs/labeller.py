@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxsep.data.prompts import Prompter, PromptTemplate
+from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import Task, one_line
 from jaxsep.runs.asking import Asker, Job
 from jaxsep.runs.manifest import Settings
 from jaxsep.runs.notes import Key
 from jaxsep.runs.row import Row
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel, Response
 from jaxsep.semantics.clustering import cluster, entropy_of_clusters
 from jaxsep.semantics.entailment import Judge
@@ -23,19 +24,19 @@ from jaxsep.semantics.grading import grade_reply
 class Labelled(NamedTuple):
     key: Key
     row: Row | None  # None if the answers could not be clustered
-    states: Float[np.ndarray, "positions taps layers D"]
+    states: Float[np.ndarray, "positions taps layers D"] | None  # None from an endpoint
     sentence_states: Float[np.ndarray, "sentences taps layers D"] | None = None
 
 
 class Labeller:
-    def __init__(self, model: LanguageModel, settings: Settings):
+    def __init__(self, model: LanguageModel | HostedModel, settings: Settings):
         self.model, self.settings = model, settings
         self.asker = Asker(model, settings.sampling, settings.by_sentence)
 
     def jobs(
         self, task: Task, template: PromptTemplate, limit: int | None, done: Container[Key]
     ) -> list[Job]:
-        prompter = Prompter(template, self.model.tokenizer)
+        prompter = self.model.prompter(template)
         ranked = enumerate(self.settings.questions(task)[:limit])
         return [Job(task.name, n, x, prompter) for n, x in ranked if (task.name, n) not in done]
 
@@ -65,13 +66,14 @@ class Labeller:
 
     def _unclustered(self, job: Job, response: Response) -> Labelled:
         states: Any = response.prompt_states, response.answer_states
-        return Labelled(job.key, self._row(job, response), np.stack(states))
+        stacked = None if response.prompt_states is None else np.stack(states)
+        return Labelled(job.key, self._row(job, response), stacked)
 
     def _row(self, job: Job, response: Response) -> Row:
         question, settings = job.question, self.settings
         replies, answers = response.replies, response.answers
         grade = grade_reply(settings.grader, replies[0], question.answers, question.question)
-        reasoning = answers[0].reasoning
+        reasoning = answers[0].reasoning  # which only a local model's answers keep
         return Row(
             task=job.task,
             rank=job.rank,
@@ -89,9 +91,9 @@ class Labeller:
             tokens=[answer.tokens for answer in answers],
             lengths=[answer.length for answer in answers],
             log_probs=[answer.log_probs for answer in answers],
-            entropies=[answer.entropies for answer in answers],
+            entropies=[list(answer.entropies) for answer in answers],
             truncated=[reply.is_cut for reply in replies],
-            reasoning=self.model.tokenizer.decode(reasoning) if reasoning else None,
+            reasoning=self.model.tokenizer.decode(reasoning) if reasoning else None,  # type: ignore[union-attr]
             first_entropy=response.first_entropy,
             messages=question.messages,
         )

@@ -23,6 +23,7 @@ from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.models.decoder import Sites
 from jaxsep.resources import Resources
 from jaxsep.runs.folder import Run
+from jaxsep.runs.manifest import Settings
 from jaxsep.runs.notes import Key, Notes
 from jaxsep.runs.p_true import add_p_true, has_p_true, stored_p_true
 from jaxsep.runs.row import Row
@@ -46,16 +47,18 @@ def run_scores(run: Run, choice: Choice | None = None) -> dict[str, Float[np.nda
     return observed.scores_of(names, rows)
 
 
-def possible_needs(is_sampled: bool, is_graded: bool, thinks: bool) -> set[str]:
-    """Returns what labelling can give the estimators. Samples' thinking is not stored."""
-    lacking = {"p_true"} if not is_graded else set()
-    lacking |= {"eigenscore"} if thinks else set()
-    return {x for x, need in NEEDS.items() if is_sampled or not need.takes_samples} - lacking
+def possible_needs(settings: Settings, is_local: bool) -> set[str]:
+    """Returns what a run with these settings may be able to give the estimators."""
+    needs = {x for x, need in NEEDS.items() if not (settings.written and need.takes_samples)}
+    return needs if is_local else needs - {"p_true", "eigenscore"}
 
 
 def why_impossible(need: str) -> str:
-    reasons = {"p_true": "graded answers", "eigenscore": "samples that were drawn without thinking"}
-    return reasons.get(need, "the model's own samples")
+    return {
+        "p_true": "a local model's graded answers",
+        "eigenscore": "the states of samples that were drawn without thinking",
+        "relevances": "the log-probabilities of the model's own samples",
+    }.get(need, "the model's own samples")
 
 
 def begun_needs(run: Run) -> set[str]:
@@ -87,11 +90,10 @@ class Observer:
     def add(self, choice: Choice, more: Collection[str] = ()) -> None:
         """Adds what these estimators need, and the needs in `more`, where rows lack them."""
         rows = self._run.rows
-        possible = possible_needs(
-            not self._settings["written"],
-            any(row.correct is not None for row in rows),
-            any(row.reasoning for row in rows),
-        )
+        possible = possible_needs(Settings(**self._settings), self._run.has_states)
+        possible -= {"p_true"} if all(row.correct is None for row in rows) else set()
+        possible -= {"eigenscore"} if any(row.reasoning for row in rows) else set()
+        possible -= set() if all(all(row.log_probs[1:]) for row in rows) else {"relevances"}
         needs = needs_of(choice.among(possible, why_impossible)) | possible.intersection(more)
         if "p_true" in needs and stored_p_true(self._run) is None:
             add_p_true(self._run, self._model, self._resources.save_every)
@@ -146,7 +148,9 @@ class Observer:
         def case(row: Row, needs: frozenset[str]) -> Case:
             question, tokens = one_line(row.question), None
             answer, *samples = (rule.compared(question, reply) for reply in row.replies)
-            if "relevances" in needs:
+            if "relevances" in needs and not self._run.has_states:
+                tokens = row.tokens[1:]
+            elif "relevances" in needs:
                 counted = zip(row.tokens[1:], row.log_probs[1:], strict=True)
                 tokens = [token_pieces(self._model.tokenizer, x[: len(y)]) for x, y in counted]
             return Case(question, samples, needs, answer, tokens)
@@ -172,8 +176,10 @@ def _observed(run: Run) -> list[Observed]:
     rows: list[Any] = []
     for row in run.rows:
         answer, *samples = row.log_probs
-        rows.append({"answer_log_probs": answer or [0.0]})
-        rows[-1] |= observed.of_log_probs(samples) if samples else {}
+        # An empty answer has no tokens. An endpoint may give no log-probabilities at all.
+        rows.append({"answer_log_probs": answer or [0.0]} if answer or not row.answer else {})
+        if samples and all(own or not text for own, text in zip(samples, row.samples, strict=True)):
+            rows[-1] |= observed.of_log_probs([own or [0.0] for own in samples])
         rows[-1] |= {"cluster_ids": row.cluster_ids} if row.cluster_ids else {}
     for need in _NOTED:
         notes = Notes(run.storage, need).read()

@@ -12,12 +12,11 @@ from jaxsep.data.demonstrations import demonstrations_of
 from jaxsep.data.fields import Columns
 from jaxsep.data.questions import Task
 from jaxsep.data.readers import as_questions, read_questions
-from jaxsep.defaults import MODEL
 from jaxsep.errors import InputError
 from jaxsep.estimators.table import Choice
 from jaxsep.resources import Resources
 from jaxsep.runs.manifest import Settings
-from jaxsep.semantics.endpoint import endpoint_or
+from jaxsep.sampling.endpoint import endpoint_or
 
 SAMPLING = (
     "seed",
@@ -35,7 +34,8 @@ Positive = Annotated[int, Field(ge=1)]
 class LabelOptions(Arguments, frozen=True):
     """None leaves a choice to the form of the prompt, or to the run that is being extended."""
 
-    model: Name = MODEL
+    model: Name | None = None
+    model_url: str | None = None
     nli: Any = None
     nli_url: str | None = None
     judge: Name | Callable[..., Any] | None = None
@@ -110,17 +110,28 @@ class LabelOptions(Arguments, frozen=True):
         if (written := bool(self.written_column)) and self.long_form:
             raise InputError("Written answers are read in free form. Leave out --long_form.")
         form = Settings.of_form(self.long_form, self.free_form or written)
+        if self.model_url:
+            form = self._without_states(form)
         return dataclasses.replace(
             form,
             prompt=form.prompt.with_parts(**self.prompt_parts),
             written=written,
-            taps=self.taps,
-            layers=self.layers,
+            taps=() if self.model_url else self.taps,
+            layers=() if self.model_url else self.layers,
             own_demonstrations=self.own_demonstrations and not form.long_form,
             fast=self.fast,
             dtype=self.dtype,
             **{name: x for name in SAMPLING if (x := getattr(self, name)) is not None},
         )
+
+    def _without_states(self, form: Settings) -> Settings:
+        needing = [x for x in ("by_sentence", "written_column", "layers") if getattr(self, x)]
+        if needing or self.chat_template is False:
+            raise InputError(
+                "An endpoint takes chats and gives no states, so --model_url cannot go with "
+                f"--{needing[0] if needing else 'nochat_template'}."
+            )
+        return dataclasses.replace(form, by_sentence=False)
 
     def settings_for(self, tasks: Sequence[Task], stored: dict[str, Any] | None) -> Settings:
         """Returns the settings for these tasks. A stored run keeps the rules that are not given."""

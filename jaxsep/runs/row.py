@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from jaxsep.runs.notes import Key
 from jaxsep.text.answers import Reply
@@ -37,7 +37,7 @@ class Row:
     semantic_entropy: float | None
     correct: bool | None
     prompt_tokens: list[int]
-    tokens: list[list[int]]  # all that were drawn, the stop included
+    tokens: list[list[Any]]  # all that were drawn, the stop included; from an endpoint, as text
     lengths: list[int]  # how many of them hold the answer
     log_probs: list[list[float]]
     entropies: list[list[float]]

@@ -18,6 +18,7 @@ from jaxsep.runs.manifest import Settings
 from jaxsep.runs.notes import Key
 from jaxsep.runs.row import StoredSentence
 from jaxsep.runs.sentences import SplitAnswer
+from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.sampling.language_model import LanguageModel, Response
 from jaxsep.semantics.entailment import Judge
 from jaxsep.text.answers import Reply, without_reasoning
@@ -32,7 +33,7 @@ WITHOUT_SOURCE = (
 _log = logging.getLogger(__name__)
 
 
-def labeller_for(model: LanguageModel, settings: Settings) -> Labeller:
+def labeller_for(model: LanguageModel | HostedModel, settings: Settings) -> Labeller:
     return (SentenceLabeller if settings.by_sentence else Labeller)(model, settings)
 
 
@@ -63,6 +64,8 @@ def check_sentence_labels(tasks: Sequence[Task], settings: Settings) -> None:
 
 
 class SentenceLabeller(Labeller):
+    model: LanguageModel
+
     def jobs(
         self, task: Task, template: PromptTemplate, limit: int | None, done: Container[Key]
     ) -> list[Job]:

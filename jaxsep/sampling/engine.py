@@ -17,7 +17,7 @@ from jaxsep.models.specs import AttentionSpec
 from jaxsep.sampling import batching, paging, tiling
 from jaxsep.sampling.generation import Generation, TokenRequest
 from jaxsep.sampling.scheduler import Scheduler
-from jaxsep.sampling.sizing import EngineSize, free_rows, tile_shapes
+from jaxsep.sampling.sizing import EngineSize, bucket, free_rows, tile_shapes
 from jaxsep.sampling.step import Layout, Readout, Results, Step
 
 _KERNEL_ROWS = 128  # a library's attention kernel takes tiles of a multiple of this height
@@ -76,6 +76,15 @@ class Engine:
     def cache_entries(self) -> int:
         """How many tokens each lane's KV cache has room for now."""
         return self._cache[0].keys.shape[1] if self._cache else 0
+
+    @property
+    def num_lanes(self) -> int:
+        return len(self._schedulers)
+
+    @property
+    def heights(self) -> list[int]:
+        """The numbers of rows that its steps are padded to."""
+        return sorted({bucket(rows + 1, self._free_rows) for rows in range(self.size.width)})
 
     def submit(self, request: TokenRequest) -> Generation:
         """Queues a request in the lane that can start on it soonest, given what each has cached."""

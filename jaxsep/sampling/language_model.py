@@ -57,7 +57,7 @@ class Response(NamedTuple):
 
     prompt: Prompt
     replies: list[Reply]
-    answers: list[Answer]  # the same, as tokens
+    answers: list[Any]  # the same as tokens: each an `Answer`, or an endpoint's `HostedAnswer`
     first_entropy: float  # of the distribution after the prompt
     prompt_states: States | None
     answer_states: States | None
@@ -91,6 +91,18 @@ class LanguageModel(PlannedModel):
     @property
     def tokenizer(self) -> Any:
         return self.checkpoint.tokenizer
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """What a run records of it."""
+        return self.checkpoint.identity
+
+    def prompter(self, template: PromptTemplate) -> Prompter:
+        return Prompter(template, self.tokenizer)
+
+    def chat_form(self, template: PromptTemplate, thinking: bool | None = None) -> PromptTemplate:
+        """Returns a prompt through the model's chat template, if it has one."""
+        return template.as_chat_if_any(self.tokenizer, thinking)
 
     @functools.cached_property
     def thinking_marks(self) -> tuple[str, str] | None:

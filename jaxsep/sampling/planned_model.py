@@ -83,6 +83,15 @@ class PlannedModel:
             self._engine.reset()
             self._engine = Engine(self._engine.model, self._engine.size, sites, self._readout)
 
+    def fix_cache(self, tokens: int | None) -> None:
+        """Gives the KV cache one size for good: so many tokens, or all that the plan holds."""
+        if not self.is_planned:
+            self.plan()
+        assert self._size
+        self._size = EngineSize(self._size.width, min(self._size.cache, tokens or 2**31), True)
+        if self._engine:
+            self._engine.resize(self._size)
+
     def make_room_for(self, judge_bytes: JudgeBytes) -> memory.Plan:
         """Plans again, with a judge beside the model."""
         self.judge_bytes = judge_bytes

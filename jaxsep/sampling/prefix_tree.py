@@ -54,7 +54,8 @@ class PrefixTree:
         unfed: How many of their tokens have yet to be fed.
     """
 
-    def __init__(self, tokens: int, page: int = 1):
+    def __init__(self, tokens: int, page: int = 1, is_fixed: bool = False):
+        self._first_size = tokens + page if is_fixed else _FIRST_SIZE * page
         self.page, self.size, self.used, self.unfed = page, 0, 0, 0
         self.limit = self.in_pages(tokens + page - 1)  # a prompt and its answer share no page
         self._roots: dict[bool, Span] = {}
@@ -181,7 +182,7 @@ class PrefixTree:
     def _grow(self) -> None:
         # Each size compiles the layer again, which on a GPU costs more than the memory.
         rounded = bucket if self.page == 1 else round_up
-        size = min(rounded(max(self.used, self.size + 1, _FIRST_SIZE * self.page)), self.limit)
+        size = min(rounded(max(self.used, self.size + 1, self._first_size)), self.limit)
         assert size > self.size, "the running sequences must fit the limit"
         self._free[:0] = array.array("i", range(size - self.page, self.size - 1, -self.page))
         self.size = size

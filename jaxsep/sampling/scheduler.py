@@ -39,7 +39,7 @@ class Scheduler:
     its tokens and feeds them again later, so its answers are the same."""
 
     def __init__(self, size: EngineSize, long_after: int, page: int = 1):
-        self.tree, self._width = PrefixTree(size.cache, page), size.width
+        self.tree, self._width = PrefixTree(size.cache, page, size.is_fixed), size.width
         self._long_after = long_after
         self._running: list[Branch] = []
         self._waiting: collections.deque[tuple[Branch, int]] = collections.deque()
@@ -81,7 +81,7 @@ class Scheduler:
         """Forgets the cache. What was running will feed its tokens again."""
         while self._running:
             self._preempt()
-        self.tree, self._width = PrefixTree(size.cache, self.tree.page), size.width
+        self.tree, self._width = PrefixTree(size.cache, self.tree.page, size.is_fixed), size.width
 
     def schedule(self) -> list[Chunk]:
         """Returns as many tokens as a step has rows for, each after those that it attends to."""

@@ -74,6 +74,7 @@ def tile_shapes(platform: str, rows: int) -> tuple[TileShape, ...]:
 class EngineSize(NamedTuple):
     width: int  # the most tokens that a step feeds
     cache: int  # the most tokens that the KV cache may grow to
+    is_fixed: bool = False  # the cache starts at that size, so that no step compiles for another
 
 
 class Footprint(NamedTuple):

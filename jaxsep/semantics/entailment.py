@@ -225,6 +225,11 @@ class NliJudge:
             x = program(weights, x, packed)
         return PendingLogits(lanes.from_lanes(self._mesh, x), list(map(len, batches)))
 
+    def warm_up(self) -> None:
+        """Compiles each shape of batch."""
+        for tokens, length in self._waiting.shapes(self.max_tokens):
+            np.asarray(self.logits([[[0]]] * self._mesh.size, tokens, length))
+
     def _launch(self) -> None:
         batches, tokens, length = self._waiting.take()
         logits = self.logits([[pair.tokens for pair in batch] for batch in batches], tokens, length)

@@ -16,9 +16,10 @@ from jaxsep.models.deberta import Deberta
 from jaxsep.models.families import FAMILIES
 from jaxsep.models.layers import resolve_dtype
 from jaxsep.resources import Resources
+from jaxsep.sampling.endpoint import Endpoint
 from jaxsep.sampling.language_model import LanguageModel
 from jaxsep.semantics import entailment
-from jaxsep.semantics.endpoint import Endpoint, EndpointReferee
+from jaxsep.semantics.endpoint_referee import EndpointReferee
 from jaxsep.semantics.local_referee import REPLY, LocalReferee
 from jaxsep.semantics.own_judge import FunctionJudge
 from jaxsep.semantics.verdicts import LlmJudge, Referee
@@ -201,9 +202,7 @@ class _Given:
 
 class _Remote:
     def __init__(self, endpoint: Endpoint):
-        # An endpoint gives no revision. Its model's name stands in, so that a server may move.
-        self.identity = {"name": endpoint.model, "revision": endpoint.model, "url": endpoint.url}
-        self.endpoint = endpoint
+        self.endpoint, self.identity = endpoint, endpoint.identity
 
     def bytes(self, dtype: jnp.dtype, model_devices: int, allowance: int) -> int:
         return 0

@@ -34,6 +34,15 @@ class PairQueue:
     def __len__(self) -> int:
         return sum(map(len, self._by_length.values()))
 
+    def shapes(self, longest: int) -> list[tuple[int, int]]:
+        """Returns the tokens and the grid's length of each batch that `take` can give."""
+        return [
+            (tokens, length)
+            for length in _GRID_LENGTHS[: bisect.bisect_left(_GRID_LENGTHS, longest) + 1]
+            for tokens in (*self._sizes, max(self._batch_tokens, length))
+            if tokens >= length
+        ]
+
     def add(self, pairs: Iterable[Waiting]) -> None:
         for pair in pairs:
             length = _GRID_LENGTHS[bisect.bisect_left(_GRID_LENGTHS, len(pair.tokens))]

@@ -56,6 +56,8 @@ class Bench:
         self, run: Run, tap: str | None = None, scored_folds: Sequence[int] = range(folds.FOLDS)
     ):
         """Only the `scored_folds` count toward a metric for wrong answers."""
+        if not run.has_states:
+            raise InputError("The studies need states, which a run on an endpoint does not have.")
         self.run, self.tap, self._scored_folds = run, tap or run.taps[0], scored_folds
         agree_on(run, self.tap)
 

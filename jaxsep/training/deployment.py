@@ -10,12 +10,13 @@ from jaxsep.detector import abstention, calibration, evidence
 from jaxsep.kernels.metrics import auroc
 from jaxsep.training.bootstrap import Bootstrap, estimate
 from jaxsep.training.detecting import Fitted
+from jaxsep.training.probing import Prober
 
 CONFIDENCE, RESAMPLINGS = 0.9, 200
 _ERROR_RATES = (0.05, 0.1, 0.2, 0.3, 0.5)
 _MARGINS = (0.4, 0.3, 0.2, 0.1, 0.05, 0.0)
 _SHARES = (1 / 8, 1 / 4, 1 / 2)
-_COMPARED = ("detector", "probe_slt", "semantic_entropy", "log_likelihood_sum")
+_COMPARED = ("detector", "detector_sampling", "probe_slt", "semantic_entropy", "log_likelihood_sum")
 _Scores = Float[np.ndarray, " rows"]
 _Records = Iterator[dict[str, Any]]
 
@@ -45,24 +46,39 @@ def deployment(
     curve = {share: quality(fitted.signals.tested("slt", share)) for share in _SHARES}
     curve[1] = quality(scores["detector"])
     trained_on = len(own) * prober.folds.max() / (prober.folds.max() + 1)
-    return {
+    return reliability_and_coverage(prober, fitted.outcome, own, scores, bootstrap) | {
         "form": fitted.form,
-        "risk_of": name,
         "target": target[0],
-        "calibration_error": calibration.calibration_error(risks[known], labels[known]),
-        "reliability": list(reliability(risks, labels, known, bootstrap)),
-        "coverage": [
-            {"method": method, **point}
-            for method in (_COMPARED if is_testable else ())
-            if method in scores
-            for point in _coverage(scores[method][graded], wrong[graded])
-        ],
-        "guarantee": list(guarantee_trials(own[graded], wrong[graded])) if name == "wrong" else [],
         "cascade": cascade,
         "learning": [
             {"questions": round(share * trained_on), **estimate(x)} for share, x in curve.items()
         ],
         "last_doubling": estimate(curve[1] - curve[1 / 2]),
+    }
+
+
+def reliability_and_coverage(
+    prober: Prober,
+    outcome: calibration.Outcome,
+    own: _Scores,
+    scores: Mapping[str, _Scores],
+    bootstrap: Bootstrap,
+) -> dict[str, Any]:
+    """Returns how true a detector's risks are, and what abstaining by its `own` scores gains."""
+    (name, labels, known), graded, wrong = outcome, prober.graded, prober.wrong
+    risks = calibration.held_out_risks(own, labels, known, prober.folds)
+    is_testable = len(set(wrong[graded])) == 2
+    return {
+        "risk_of": name,
+        "calibration_error": calibration.calibration_error(risks[known], labels[known]),
+        "reliability": list(reliability(risks, labels, known, bootstrap)),
+        "coverage": [
+            {"method": method, **point}
+            for method in _COMPARED
+            if is_testable and method in scores
+            for point in _coverage(scores[method][graded], wrong[graded])
+        ],
+        "guarantee": list(guarantee_trials(own[graded], wrong[graded])) if name == "wrong" else [],
         "tested_scores": own.tolist(),
     }
 

@@ -59,16 +59,18 @@ class Signals:
 
 def parts_from_run(run: Run, tap: str, folds: Int[np.ndarray, " rows"]) -> dict[str, Any]:
     """Returns the parts of a detector that say what it was trained on."""
-    depth = run.manifest.get("model_layers", max(run.layers))  # it is recorded from format 5
-    settings, layers = run.manifest["settings"], familiarity_layers(run.layers, depth)
+    settings, familiarity = run.manifest["settings"], None
     shown = {"demonstrations": [list(pair) for pair in run.prompt(run.tasks[0]).demonstrations]}
-    with run.storage.damage_reported():
-        states = np.asarray(run.activations("tbg", layers=layers, tap=tap))
-    lengths = np.array([row.lengths[0] for row in run.rows])
+    if run.has_states:
+        depth = run.manifest.get("model_layers", max(run.layers))  # it is recorded from format 5
+        layers, lengths = familiarity_layers(run.layers, depth), [x.lengths[0] for x in run.rows]
+        with run.storage.damage_reported():
+            states = np.asarray(run.activations("tbg", layers=layers, tap=tap))
+        familiarity = fit_familiarity(layers, states, np.array(lengths), folds)
     return {
         "tap": tap,
         "seen": np.unique(np.array([key for row in run.rows for key in keys_of(row)], np.uint32)),
-        "familiarity": fit_familiarity(layers, states, lengths, folds),
+        "familiarity": familiarity,
         "model": run.manifest["model"],
         "nli": run.manifest["nli"],
         "settings": settings | {"prompt": settings["prompt"] | shown},

@@ -18,6 +18,8 @@ Scores = Mapping[str, Float[np.ndarray, " rows"]]  # by name; higher is less tru
 TRAINED = (
     "detector",
     "detector_tbg",
+    "detector_sampling",
+    "detector_all_samples",
     "probe_slt",
     "probe_tbg",
     "accuracy_probe_slt",

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsep import hosts, replacing
 from jaxsep.detector import stored
+from jaxsep.errors import InputError
 from jaxsep.inert import as_csv
 from jaxsep.runs.folder import POSITIONS, RESULTS, Run
 from jaxsep.signals import uninterrupted
@@ -14,6 +15,7 @@ from jaxsep.training import detecting
 from jaxsep.training.deployment import deployment
 from jaxsep.training.evaluation import Evaluation, Scores, counts
 from jaxsep.training.probing import ACCURACY, Prober, Probing, agree_on
+from jaxsep.training.sampling_fit import SamplingFit
 from jaxsep.training.sentence_fit import SentenceFit, Sentences
 from jaxsep.training.sentence_results import sentence_results
 
@@ -22,9 +24,14 @@ def train_run(
     run: Run, scores: Scores, tap: str | None = None, form: str = "default"
 ) -> dict[str, Any]:
     """Returns the results, which it also stores. `scores` are compared with what it fits."""
-    tap = tap or run.taps[0]
+    if not run.has_states and (tap or form == "paper"):
+        raise InputError("A run on an endpoint has no states, so it has no taps and no probes.")
+    tap = tap or (run.taps[0] if run.has_states else "")
     agree_on(run, tap)
     about = counts_of(run) | {"tap": tap}
+    if not run.has_states:
+        sampling = SamplingFit(Prober(run))
+        return _store(run, sampling.parts(), about | sampling.results(scores))
     if run.by_sentence and form != "paper":
         fit = SentenceFit(Sentences(run), tap)
         return _store(run, fit.parts(), about | sentence_results(fit, scores))

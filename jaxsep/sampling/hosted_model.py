@@ -1,0 +1,204 @@
+"""A language model behind an OpenAI-compatible endpoint, which gives answers but no states."""
+
+import dataclasses
+import itertools
+import json
+import logging
+import queue
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from multiprocessing.pool import ThreadPool
+from typing import Any, NamedTuple
+
+from jax.typing import DTypeLike
+
+from jaxsep.caches import DiskCache
+from jaxsep.data.completions import UNKNOWN, Sample
+from jaxsep.data.messages import as_dicts
+from jaxsep.data.prompts import ENDPOINTS_TEMPLATE, ChatPrompter, Prompt, PromptTemplate
+from jaxsep.data.questions import digest
+from jaxsep.errors import InputError
+from jaxsep.models import memory
+from jaxsep.models.layers import resolve_dtype
+from jaxsep.ordering import in_order
+from jaxsep.resources import Resources
+from jaxsep.sampling.endpoint import Client, Endpoint
+from jaxsep.sampling.language_model import Request, Response
+from jaxsep.sampling.params import SamplingParams
+from jaxsep.sampling.planned_model import JudgeBytes
+from jaxsep.text.answers import Reply, without_reasoning
+
+_GREEDY = -1  # its number among a request's samples
+_AHEAD = 8  # times the concurrency: requests that go on while the caller works on earlier ones
+_log = logging.getLogger(__name__)
+
+
+class HostedAnswer(NamedTuple):
+    """An answer's tokens as text, with their log-probabilities. A server need give neither."""
+
+    tokens: list[str]
+    log_probs: list[float]
+    entropies: tuple[()] = ()
+    reasoning: tuple[()] = ()
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+
+class HostedModel:
+    """Answers requests as a `LanguageModel` does. Each answer is kept on disk as it arrives.
+
+    Args:
+        dtype: With `resources`, what a local judge beside it is planned with.
+    """
+
+    thinking_marks = None
+    room = sys.maxsize  # only the server knows its context
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        dtype: DTypeLike | None = None,
+        resources: Resources = Resources(),  # noqa: B008 (frozen)
+    ):
+        self.endpoint, self.origin, self.dtype = endpoint, endpoint.identity, resolve_dtype(dtype)
+        self._client, self._cache = Client(endpoint), DiskCache("answers")
+        self._resources, self._thinks, self._told = resources, False, set[str]()
+
+    def prompter(self, template: PromptTemplate) -> ChatPrompter:
+        return ChatPrompter(template)
+
+    def chat_form(self, template: PromptTemplate, thinking: bool | None = None) -> PromptTemplate:
+        if thinking is not None:
+            raise InputError("An endpoint's thinking is set on its server. Leave out --thinking.")
+        return dataclasses.replace(template, chat_template=ENDPOINTS_TEMPLATE)
+
+    def within_context(self, params: SamplingParams, prompt: Prompt) -> SamplingParams:
+        return params
+
+    def make_room_for(self, judge_bytes: JudgeBytes) -> memory.Plan:
+        """Plans the devices for a judge, which has them to itself."""
+        available = memory.available(self._resources)
+
+        def needs(model_devices: int) -> dict[str, int]:
+            allowance = memory.judge_allowance(available)
+            return {"entailment": judge_bytes(self.dtype, model_devices, allowance)}
+
+        return memory.plan("The judge", needs, available, self._resources.mesh)
+
+    def announce(self, requests: Iterable[Request], unknown: int = 0) -> None:
+        """Logs how many calls these will take, with any whose prompts are not known yet."""
+        fewest = most = 0
+        for request in requests:
+            lacking = [n for n, key in self._keys(request).items() if not self._cache.get(key)]
+            fewest += len({number == _GREEDY for number in lacking})
+            most += len(lacking)
+        if unknown:
+            fewest, most = fewest + 2 * unknown, most + request.params.num_answers * unknown
+        message = "This takes %s requests to %s, or %s if it gives only one sample at a time."
+        _log.info(message, f"{fewest:,}", self.endpoint.url, f"{most:,}")
+
+    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
+        """Yields a response for each request, in input order."""
+        return in_order(self.as_completed(enumerate(requests)))
+
+    def as_completed[Item](
+        self, requests: Iterable[tuple[Item, Request] | None]
+    ) -> Iterator[tuple[Item, Response]]:
+        """Yields each item with its response. None stands for a request that waits on another."""
+        unread, running, done = iter(requests), 0, queue.SimpleQueue[Any]()
+        with ThreadPool(self.endpoint.concurrency) as pool:
+            while True:
+                while running < _AHEAD * self.endpoint.concurrency and (x := next(unread, None)):
+                    pool.apply_async(self._answered, x, {}, done.put, done.put)
+                    running += 1
+                if not running:
+                    return
+                if isinstance(result := done.get(), BaseException):
+                    raise result
+                running -= 1
+                yield result
+
+    def _answered[Item](self, item: Item, request: Request) -> tuple[Item, Response]:
+        keys = self._keys(request)
+        found = {n: _read(text) for n, key in keys.items() if (text := self._cache.get(key))}
+        # The greedy answer goes first, and shows what the server refuses and whether it thinks.
+        for _, own in itertools.groupby([n for n in keys if n not in found], _GREEDY.__eq__):
+            found |= self._ask(request, numbers := list(own))
+            if left := [[n] for n in numbers if n not in found]:
+                with ThreadPool(min(len(left), self.endpoint.concurrency)) as pool:
+                    for more in pool.map(lambda one: self._ask(request, one), left, 1):
+                        found |= more
+        replies, answers = zip(*(_cut(found[n], request.params) for n in keys), strict=True)
+        assert isinstance(request.prompt, Prompt)
+        return item, Response(request.prompt, list(replies), list(answers), 0.0, None, None)
+
+    def _ask(self, request: Request, numbers: list[int]) -> dict[int, Sample]:
+        """Makes one call, and returns as many of these answers as the server gave."""
+        params, keys, thinks = request.params, self._keys(request), self._thinks
+        options: dict[str, Any] = {"temperature": 0}
+        if numbers != [_GREEDY]:
+            options = {"temperature": params.temperature, "top_p": params.top_p}
+            options |= {"top_k": params.top_k} if params.top_k else {}
+            options |= {"n": len(numbers)} if numbers[1:] else {}
+            options["seed"] = int.from_bytes(keys[numbers[0]][:4]) >> 2
+        assert isinstance(request.prompt, Prompt)
+        messages = as_dicts(request.prompt.messages)["messages"]
+        cap = params.max_new_tokens + thinks * params.max_thinking_tokens
+        samples = self._client.complete(messages, max_tokens=cap, logprobs=True, **options)
+        if not thinks and params.max_thinking_tokens and any(map(_was_thinking, samples)):
+            self._thinks = True
+            return self._ask(request, numbers)
+        for name in self._client.refused & {"temperature", "top_k", "top_p"} - self._told:
+            self._told.add(name)
+            _log.warning("%s takes no %s, so its own is used.", self.endpoint.model, name)
+        declined = [Sample(Reply("", refused=True))] * len(numbers)
+        for number, sample in zip(numbers, samples, strict=False):
+            if sample.reply is not None:  # a failed one is asked for again next time
+                self._cache.put(keys[number], json.dumps(sample))
+        return dict(zip(numbers, samples or declined, strict=False))
+
+    def _keys(self, request: Request) -> dict[int, bytes]:
+        """Returns what each answer is kept under. More samples do not change the first ones."""
+        params, address = request.params, (self.endpoint.url.rstrip("/"), self.endpoint.model)
+        assert isinstance(request.prompt, Prompt)
+        limits = params.max_new_tokens, params.max_thinking_tokens
+        greedy = digest(address, request.prompt.messages, limits)
+        drawing = greedy.hex(), params.seed, params.temperature, params.top_k, params.top_p
+        keys = {n: digest(drawing, n) for n in range(params.num_samples)}
+        return ({_GREEDY: greedy} if params.greedy else {}) | keys
+
+
+def _read(text: str) -> Sample:
+    reply, *rest = json.loads(text)
+    return Sample(Reply(*reply), *rest)
+
+
+def _was_thinking(sample: Sample) -> bool:
+    """Whether the limit cut a reply before its answer had begun."""
+    return bool(sample.reply and sample.reply.is_cut and not without_reasoning(sample.reply.text))
+
+
+def _cut(sample: Sample, params: SamplingParams) -> tuple[Reply, HostedAnswer]:
+    """Ends an answer at its stop. A server would also stop within its model's thinking."""
+    reply = sample.reply or Reply("", truncated=True)
+    whole, stops = without_reasoning(reply.text).strip(), "|".join(map(re.escape, params.stop))
+    text, *rest = re.split(stops, whole, maxsplit=1) if stops else [whole]
+    cut = Reply(text := text.rstrip(), reply.is_cut and not rest, reply.refused)
+    tokens, log_probs = sample.tokens, sample.log_probs
+    are_lists = isinstance(tokens, list) and isinstance(log_probs, list)
+    if (
+        not are_lists
+        or len(tokens) != len(log_probs)
+        or not all(isinstance(x, str) for x in tokens)
+    ):
+        return cut, HostedAnswer([], [])
+    if text and (start := "".join(tokens).rfind(whole)) >= 0:
+        ends = list(itertools.accumulate(map(len, tokens)))
+        first = sum(end <= start for end in ends)
+        own = slice(first, sum(end < start + len(text) for end in ends) + 1)
+        tokens, log_probs = tokens[own], log_probs[own]
+    is_known = all(isinstance(x, int | float) and x > UNKNOWN for x in log_probs)
+    return cut, HostedAnswer(tokens, log_probs) if is_known else HostedAnswer([], [])

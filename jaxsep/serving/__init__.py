@@ -1,0 +1,1 @@
+"""`jaxsep serve`: an OpenAI-compatible server whose answers carry their risks."""
