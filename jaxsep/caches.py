@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 
@@ -21,9 +21,10 @@ class DiskCache:
         with self._guarded():
             cache_folder().mkdir(parents=True, exist_ok=True)
             (path := cache_folder() / f"{name}.sqlite").touch(0o600)
-            self._file = sqlite3.connect(path, timeout=60, autocommit=True, check_same_thread=False)
+            self._file = sqlite3.connect(path, timeout=60, check_same_thread=False)
             weakref.finalize(self, self._file.close)
             self._file.execute("PRAGMA synchronous = NORMAL")
+            self._file.execute("PRAGMA journal_mode = PERSIST")  # WAL fails on a network's disk
             self._file.execute(
                 f"CREATE TABLE IF NOT EXISTS {name} (key BLOB PRIMARY KEY, word TEXT)"
             )
@@ -33,9 +34,9 @@ class DiskCache:
             query = f"SELECT max(word) FROM {self._name} WHERE key = ?"
             return self._file.execute(query, [key]).fetchone()[0]
 
-    def put(self, key: bytes, text: str) -> None:
-        with self._guarded():
-            self._file.execute(f"REPLACE INTO {self._name} VALUES (?, ?)", [key, text])
+    def put(self, texts: Mapping[bytes, str]) -> None:
+        with self._guarded(), self._file:
+            self._file.executemany(f"REPLACE INTO {self._name} VALUES (?, ?)", texts.items())
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -7,12 +7,14 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from absl import flags
 
 import jaxsep
 from jaxsep.cli.main import COMMANDS
 from jaxsep.defaults import MODEL, NLI
+from jaxsep.estimators.table import ESTIMATORS
 from tests import tiny
 from tests.commands import small_job, succeed
 
@@ -90,7 +92,7 @@ def test_the_commands_of_a_first_day_run(llama, nli, tmp_path, monkeypatch):
     Path("more.csv").write_text("Question\nWhy?\n")
     Path("saved.jsonl").write_text(re.search("echo '(.*)'", (ROOT / "docs/data.md").read_text())[1])
     Path("transcripts.jsonl").write_text('{"turns": [{"question": "Why?", "answer": "So."}]}')
-    run, ask, check = commands(ROOT / "README.md")
+    run, ask, check, _ = commands(ROOT / "README.md")
     assert succeed(*run, *small_job(llama, nli), "--mesh=1x1").records
     score = commands(ROOT / "docs/detector.md")[2]
     entropy, audit = commands(ROOT / "docs/data.md")[-1], commands(ROOT / "docs/dialogue.md")[0]
@@ -115,6 +117,21 @@ def test_the_python_in_the_docs_runs(page, llama, nli, finished, tmp_path, monke
         return
     samples = names["chat"].turns[0].samples if "chat" in names else names["samples"].lengths.T
     assert len(samples) == 10
+
+
+def test_the_notebook_runs_and_every_estimator_is_described(llama, nli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Random weights answer nothing correctly, and their answers never end.
+    code = blocks(ROOT / "docs/notebooks.md", "python").replace(
+        "num_samples=5,", "num_samples=5, max_new_tokens=3, mesh='1x1', grader=is_even,"
+    )
+    names = {"is_even": lambda answer, _: len(answer) % 2 == 0}
+    exec(code.replace(MODEL, str(llama)).replace(NLI, str(nli)), names)
+    assert {*ESTIMATORS, "detector", "distinct_samples"} <= set(names["table"].dropna().method)
+    assert "Distinct samples" in Path("runs/sums/report.html").read_text()
+    risks = jaxsep.Head(**np.load("head.npz")).risk(np.array(names["states"]))
+    assert risks.tolist() == names["trained"].head.risk(np.array(names["states"])).tolist()
+    assert all(f"`{name}`" in (ROOT / "docs/estimators.md").read_text() for name in ESTIMATORS)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def test_the_command_counts_its_requests_and_goes_on_after_a_failure(
     server.respond = answer
     outcome = succeed(*job, "--scores=all")
     assert "takes 79 requests" in outcome.err
-    assert len(server.requests) == 79 + 3  # which find out again that it takes no `logprobs`
+    assert len(server.requests) == 79 + 2  # which find out again that it takes no `logprobs`
     graphs = {"semantic_entropy", "kernel_language_entropy", "degree", "eigenvalue"}
     assert {x["method"] for x in outcome.records} & set(ESTIMATORS) == graphs
     assert "draws samples until its verdict" in (tmp_path / "run/report.html").read_text()

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import httpx2
 import jax
@@ -114,6 +115,13 @@ def test_clients_at_once_get_what_each_gets_alone_and_compile_nothing(local, alo
             pytest.approx(x, abs=1e-4) for x in expected.sentences
         ]
     assert [x.id for x in local.models.list()] == [found[0].model]
+
+
+def test_the_manuals_client_gets_risks(local):
+    page, names = (Path(__file__).parents[1] / "docs/serving.md").read_text(), {}
+    code = re.search("(?s)```python(.*?)```", page)[1]
+    exec(code.replace("http://127.0.0.1:8000/v1", str(local.base_url)), names)
+    assert 0 <= names["sentence"]["risk"] <= 1
 
 
 def test_in_a_stream_each_risk_follows_its_sentence(local, alone):

@@ -154,11 +154,10 @@ class HostedModel:
         for name in self._client.refused & {"temperature", "top_k", "top_p"} - self._told:
             self._told.add(name)
             _log.warning("%s takes no %s, so its own is used.", self.endpoint.model, name)
-        declined = [Sample(Reply("", refused=True))] * len(numbers)
-        for number, sample in zip(numbers, samples, strict=False):
-            if sample.reply is not None:  # a failed one is asked for again next time
-                self._cache.put(keys[number], json.dumps(sample))
-        return dict(zip(numbers, samples or declined, strict=False))
+        given = dict(zip(numbers, samples, strict=False))
+        # What failed or was declined is asked for again next time.
+        self._cache.put({keys[n]: json.dumps(x) for n, x in given.items() if x.reply is not None})
+        return given or dict.fromkeys(numbers, Sample(Reply("", refused=True)))
 
     def _keys(self, request: Request) -> dict[int, bytes]:
         """Returns what each answer is kept under. More samples do not change the first ones."""

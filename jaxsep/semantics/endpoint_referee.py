@@ -32,7 +32,7 @@ class EndpointReferee:
             for prompt, word in pool.imap_unordered(lambda x: (x, self._verdict(x, words)), asked):
                 found[prompt] = word
                 if word:
-                    self._cache.put(keys[prompt], word)
+                    self._cache.put({keys[prompt]: word})
         return [found[prompt] for prompt in prompts]
 
     def _verdict(self, prompt: str, words: Sequence[str]) -> str | None:
