@@ -17,7 +17,7 @@ def _names(given: Any) -> Any:
 
 def _layers(given: Any) -> Any:
     if not isinstance(given, str):
-        return given
+        return [given] if isinstance(given, int) else given
     spans = [re.fullmatch(r" *(\d{1,4})(?:-(\d{1,4}))? *", part) for part in given.split(",")]
     if not all(spans):
         raise ValueError("expected a list, or something like 0,16,28-32")
@@ -34,6 +34,7 @@ def _name(given: Any) -> Any:
 
 
 Name = Annotated[str, pydantic.Field(min_length=1), BeforeValidator(_name)]  # or a path
+Texts = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Layers = Annotated[tuple[int, ...], pydantic.Field(min_length=1), BeforeValidator(_layers)]
 Mesh = Annotated[tuple[pydantic.PositiveInt, pydantic.PositiveInt], BeforeValidator(_mesh)]

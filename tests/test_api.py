@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from jaxsep.data.sources import as_tasks
 from jaxsep.estimators.table import ESTIMATORS, FREE, Choice
 from jaxsep.runs.observing import run_scores
 from jaxsep.runs.options import LabelOptions
+from jaxsep.semantics.own_judge import FunctionJudge
 from tests import tiny
 from tests.commands import assert_same_run, small_job, succeed
 
@@ -26,8 +28,8 @@ SMALL = {"num_samples": 4, "max_new_tokens": 6, "dtype": "float32", "mesh": "1x1
 QUESTIONS = [{"question": f"What is {n} and {n}?", "answers": [str(2 * n)]} for n in range(8)]
 
 
-def is_even(answer, references):
-    return len(answer) % 2 == 0
+def is_even(answer, references, step=2):
+    return len(answer) % step == 0
 
 
 def same_length(premise, hypothesis):
@@ -58,6 +60,8 @@ def test_every_form_of_data_gives_the_same_questions(tmp_path):
         assert [(x.question, list(x.answers)) for x in task.questions] == [
             tuple(row.values()) for row in QUESTIONS
         ]
+    gaps = {"question": ["A?", "B?", "C?"], "answers": [pd.NA, pd.NaT, {"y", "x"}]}
+    assert [x.answers for x in as_tasks(gaps, Columns())[0].questions] == [(), (), ("x", "y")]
     for texts in (frame.question, ["What is a.txt?", "Why?"]):
         assert [x.question for x in as_tasks(texts, Columns())[0].questions] == list(texts)
     assert [x.name for x in as_tasks({"A": frame, "B": path}, Columns())] == ["A", "B"]
@@ -84,7 +88,10 @@ def test_own_functions_judge_grade_and_score_and_reach_the_report(llama, tmp_pat
         assert row["correct"] == is_even(row["answer"], [])
         assert len(set(row["cluster_ids"])) == len(set(map(len, row["samples"])))
     wrong, lengths = [not x["correct"] for x in run], [len(x["samples"][0]) for x in run]
-    own = {"<i>mine": lambda row: len(row["samples"][0]), "given": pd.Series(wrong)}
+    own = {
+        "<i>mine": lambda row: len(row["samples"][0]),
+        "given": pd.Series(wrong, [x["id"] for x in run]).sort_values(),
+    }
     untrained = jaxsep.evaluate(run, own)
     assert aurocs(untrained)["<i>mine"] == pytest.approx(roc_auc_score(wrong, lengths), abs=1e-6)
     assert "<i>" not in untrained._repr_html_()
@@ -96,12 +103,19 @@ def test_own_functions_judge_grade_and_score_and_reach_the_report(llama, tmp_pat
     found = aurocs(jaxsep.evaluate(tmp_path, ["degree", own], nli=same_length))
     assert list(found)[-4:] == ["naive_entropy", "degree", "<i>mine", "given"]
     assert (found["given"], next(iter(found))) == (1, "detector")
-    assert aurocs(jaxsep.evaluate(run, {"given": np.logical_not(wrong)}))["given"] == 0
+    assert (
+        aurocs(jaxsep.evaluate(run, {"given": {x["question"]: x["correct"] for x in run}}))["given"]
+        == 0
+    )
     page = (tmp_path / "report.html").read_text()
     assert all(x in page for x in ("&lt;i&gt;mine", "Degree score", "By the function is_even"))
 
     again = jaxsep.label(questions, tmp_path, nli=same_length, judge=lambda *_: True, **job)
     assert all(row["correct"] for row in again)
+    again = jaxsep.label(questions, tmp_path, nli=same_length, grader="values", **job)
+    assert (again.judge, all(row["correct"] for row in again)) == (None, False)
+    again[0]["samples"].clear()
+    assert again[0]["samples"]
     with pytest.raises(jaxsep.InputError, match="another nli"):
         jaxsep.label(questions, tmp_path, nli=lambda *_: True, **job)
 
@@ -186,12 +200,23 @@ def test_saved_rows_are_evaluated_from_a_frame_or_a_file(tmp_path):
         assert aurocs(jaxsep.evaluate(given, nli=same_length)) == expected
 
 
+def test_a_function_is_known_by_its_code_and_not_by_its_line():
+    def revision(function):
+        return FunctionJudge(function).identity["revision"]
+
+    first = revision(lambda a, b: a == b)
+    assert first == revision(lambda a, b: a == b) != revision(lambda a, b: a != b)
+    assert revision(partial(is_even, step=2)) != revision(partial(is_even, step=3))
+
+
 ROWS = [{"question": "Why?", "answer": "So", "samples": ["So", "No"], "correct": True}]
 BAD = {
     "Is it num_samples": lambda job, run: jaxsep.label(QUESTIONS, **job, num_sample=3),
     "limit=0 cannot": lambda job, run: jaxsep.label(QUESTIONS, **job, limit=0),
     "layers='x'": lambda job, run: jaxsep.label(QUESTIONS, **job, layers="x"),
-    "stop='x'.*list": lambda job, run: jaxsep.label(QUESTIONS, **job, stop="x"),
+    "stop=3.*list": lambda job, run: jaxsep.label(QUESTIONS, **job, stop=3),
+    "question_column": lambda job, run: jaxsep.label({"text": ["A?"], "answers": ["x"]}, **job),
+    "are shuffled": lambda job, run: jaxsep.evaluate(run, {"mine": pd.Series(range(60))}),
     "model=3": lambda job, run: jaxsep.label(QUESTIONS, **job | {"model": 3}),
     "Expected nli as a model": lambda job, run: jaxsep.label(QUESTIONS, **job | {"nli": 3}),
     r"\(premise, hypothesis\)": lambda job, run: jaxsep.label(QUESTIONS, **job | {"nli": len}),
@@ -210,7 +235,7 @@ BAD = {
     "form='best'": lambda job, run: jaxsep.train(run, form="best"),
     "no score 'mine'": lambda job, run: jaxsep.evaluate(run, "mine"),
     "Expected scores": lambda job, run: jaxsep.evaluate(run, 3),
-    "2 values, for 60": lambda job, run: jaxsep.evaluate(run, {"mine": [1, 2]}),
+    "2 values, for 1": lambda job, run: jaxsep.evaluate(ROWS, {"mine": [1, 2]}),
     "got None for row 0": lambda job, run: jaxsep.evaluate(run, lambda row: None),
     "Two scores": lambda job, run: jaxsep.evaluate(run, {"degree": len}),
     "data frame of rows": lambda job, run: jaxsep.evaluate(None),

@@ -201,7 +201,7 @@ def test_a_declined_prompt_loses_only_its_own_verdict(server, referee, caplog, m
     }
     server.reply = replies.get
     assert referee.choose(list(replies), YES_OR_NO) == [None] * 6 + ["yes"]
-    assert "get no verdict" in caplog.text
+    assert "declined a prompt" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ def test_a_server_that_has_gone_is_given_up_soon():
         referee = EndpointReferee(endpoint.Endpoint(gone.url, "m"))
     with pytest.raises(jaxsep.InputError, match="refused"):
         referee.choose(["a"], YES_OR_NO)
-    assert referee._client.timeout.connect <= 10  # for a host that drops packets instead
+    assert endpoint._CONNECT_SECONDS <= 10  # for a host that drops packets instead
 
 
 def test_a_request_that_hangs_does_not_hold_up_the_exit(server, referee):

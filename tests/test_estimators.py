@@ -194,6 +194,11 @@ def test_values_and_refusals_are_settled_without_the_judge():
     assert [row["eigenvalue"] for row in found] == [pytest.approx(3, abs=1e-5), None]
 
 
+def test_references_under_the_name_answer_are_passed_over():
+    row = {"question": "Which?", "samples": ["ash", "ash"], "answer": {"aliases": ["elm"]}}
+    assert jaxsep.entropy([row], overlap, scores="all")[0]["degree"] == 0
+
+
 def test_a_choices_own_tokens_serve_sar():
     def choice(tokens, log_probs):
         content = [{"token": x, "logprob": y} for x, y in zip(tokens, log_probs, strict=True)]

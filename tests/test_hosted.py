@@ -108,6 +108,10 @@ def test_the_detector_draws_only_the_samples_that_settle_it(server, tmp_path):
     assert {x.samples_drawn for x in sure} == {4}
     assert max(x.samples_drawn for x in answers) == 10
 
+    server.respond = lambda _: (400, "context_length_exceeded")
+    (declined,) = detector.ask(["Which is 5000?"])
+    assert (declined.risk, declined.refused, declined.samples_drawn) == (None, True, 0)
+    server.respond = guesser()
     detector.calibrate(questions(1100, 220), 0.3).save(tmp_path / "careful")
     careful = jaxsep.Detector.load(tmp_path / "careful", **hosted)
     assert [x.abstain for x in careful.ask(["Which is 1100?", "Which is 1110?"])] == [True, False]
@@ -137,6 +141,30 @@ def test_a_model_that_thinks_gets_room_and_its_thoughts_are_no_answer(server, tm
     job = {"model": "m", "model_url": server.url, "nli": never, "num_samples": 2}
     (row,) = jaxsep.label(questions(0, 1), tmp_path, **job)
     assert (row["answer"], row["answer_log_probs"], row["samples"]) == ("7", [-4], ["7", "7"])
+
+
+def test_a_declined_prompt_is_left_out_and_a_repeated_one_is_asked_once(server, tmp_path):
+    def respond(body):
+        if body["max_tokens"] > 300 or (is_strict and "is 1?" in body["messages"][-1]["content"]):
+            return 400, "This model's maximum context length is 300 tokens."
+        return guesser()(body)
+
+    server.respond, is_strict = respond, True
+    rows = questions(1, 1) + [{"question": "Which is 10?", "id": n} for n in "abcd"]
+    job = {"model": "m", "model_url": server.url, "nli": never, "free_form": True, "stop": ["\n"]}
+    run = jaxsep.label(rows, tmp_path, **job)
+    assert ([row["answer"] for row in run], run.unclustered) == (["7"] * 4, 1)
+    assert sum("is 10?" in str(x) and x["max_tokens"] == 256 for x in server.requests) == 2
+    is_strict = False
+    assert len(jaxsep.label(rows, tmp_path, **job)) == 5
+
+
+def test_tokens_that_split_a_character_still_end_at_the_stop(server, tmp_path):
+    content = [{"token": x, "logprob": -1} for x in ("Dvo", "\\xc5", "\\x99", "ák", "\n", "He")]
+    choice = {"message": {"content": "Dvořák\nHe"}, "logprobs": {"content": content}}
+    server.respond = lambda _: (200, {"choices": [choice]})
+    (row,) = jaxsep.label(["Who?"], tmp_path, model="m", model_url=server.url, nli=never)
+    assert (row["answer"], row["answer_log_probs"]) == ("Dvořák", [-1] * 4)
 
 
 def test_a_dialogue_sends_its_history(server, nli, tmp_path):

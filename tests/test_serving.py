@@ -157,6 +157,7 @@ def test_what_training_lacked_is_honoured_and_marked(local, alone):
     assert only(asked, presence_penalty=0, user="x", temperature=0) == (usual.answer, [])
     text, marks = only([{"role": "system", "content": "Be brief."}, *asked])
     assert (text != usual.answer, marks) == (True, ["system"])
+    assert only([*asked, {"role": "assistant", "content": "No."}, *asked])[1] == ["history"]
     first, again = (ask(local, asked, temperature=2, seed=1, n=3).choices for _ in range(2))
     assert [x.message for x in first] == [x.message for x in again]
     assert len({x.message.content for x in first}) == 3
@@ -183,6 +184,7 @@ def test_a_request_may_ask_for_abstention(local, alone, wish):
     [
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "not support tools"),
         ({"frequency_penalty": 1}, "not support frequency_penalty"),
+        ({"stop": ["x" * 40, "y" * 40]}, "64 characters"),
         ({"max_tokens": 901}, "at most 900"),
         ({"temperature": "hot"}, "temperature cannot"),
         ({"messages": chat("why " * 2000)}, "context of 1024"),
@@ -312,6 +314,38 @@ def test_a_stream_passes_through_as_it_comes(proxy, upstream):
     assert (" ".join(x["text"] for x in risks["sentences"]), last) == (WRONG, b"data: [DONE]")
 
 
+def test_a_streams_usage_stays_last(proxy, upstream):
+    usage = b'data: {"choices": [], "usage": {"total_tokens": 3}}\n\n'
+    upstream.respond = lambda _: (x for x in (chunk(content=WRONG), usage, b"data: [DONE]\n\n"))
+    _, checked, last = ask(proxy, GROUNDED, stream=True)
+    assert (checked.choices[0].jaxsep["risk"] > 0, last.usage.total_tokens) == (True, 3)
+
+
+def test_an_answer_goes_out_unchecked_when_draining_ends(server):
+    is_judging, is_over = threading.Event(), threading.Event()
+
+    def respond(body):
+        if body["model"] == "judge":
+            is_judging.set()
+            is_over.wait(30 * bool(pending))
+        return "neutral" if body["model"] == "judge" else "It is made of wood."
+
+    server.respond, pending = respond, []
+    judge = "--nli=judge", "--nli_url", server.url, "--drain_seconds=1"
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        with serving("--upstream", server.url, *judge) as client:
+            is_judging.clear()
+            own = openai.OpenAI(base_url=client.base_url, api_key="none", max_retries=0)
+            pending.append(pool.submit(ask, own, GROUNDED))
+            pending[0].add_done_callback(lambda _: is_over.set())
+            assert is_judging.wait(30)
+        (choice,) = pending[0].result().choices
+    assert (choice.message.content, "stopping" in choice.jaxsep["reason"]) == (
+        "It is made of wood.",
+        True,
+    )
+
+
 def test_history_and_samples_are_evidence_too(proxy, upstream, monkeypatch):
     monkeypatch.setattr("jaxsep.dialogue.conflicts.conflicts", lambda _, x: [0.99] * len(x))
     upstream.respond = lambda _: "The bridge opened in 1889."
@@ -320,6 +354,9 @@ def test_history_and_samples_are_evidence_too(proxy, upstream, monkeypatch):
     assert (risks["checked_against"], risks["flagged"]) == (["history"], True)
     assert risks["sentences"][0]["evidence"] == earlier["content"]
     assert "no passage" in ask(proxy, chat("When?")).choices[0].jaxsep["reason"]
+    monkeypatch.setattr("jaxsep.dialogue.conflicts.conflicts", lambda _, x: [0.1] * len(x))
+    risks = ask(proxy, [*chat("When did it open?"), earlier, *chat("When?")]).choices[0].jaxsep
+    assert (risks["checked_against"], risks["risk"]) == (["history"], None)
 
     upstream.requests.clear()
     sampled = {"temperature": 0, "seed": 1, "extra_body": {"jaxsep": {"samples": 3}}}

@@ -1,5 +1,6 @@
 """`jaxsep.evaluate`: how well each score picks out wrong answers."""
 
+import logging
 from typing import Any
 
 from jaxsep import hosts
@@ -8,9 +9,11 @@ from jaxsep.api.results import Results
 from jaxsep.errors import InputError
 from jaxsep.locks import sole_writer
 from jaxsep.report.page import write_report
-from jaxsep.runs.folder import Run
+from jaxsep.runs.folder import RESULTS, Run
 from jaxsep.training.evaluation import Evaluation
 from jaxsep.training.train import counts_of, current_results, store_results
+
+_log = logging.getLogger(__name__)
 
 
 def evaluate(run: Any, scores: Any = None, **options: Any) -> Results:
@@ -22,8 +25,8 @@ def evaluate(run: Any, scores: Any = None, **options: Any) -> Results:
         run: A run or its folder. Or saved rows, in a file, a list or a data frame: each has a
             `question`, its `samples`, and `correct` or else an `answer` with its references in
             `answers`.
-        scores: Estimators' names, "all", functions of a row, and dicts that name a function or a
-            list of values. Higher means less trustworthy. Without any name, the estimators are
+        scores: Estimators' names, "all", functions of a row, and dicts that name a function or
+            values by id. Higher means less trustworthy. Without any name, the estimators are
             those that take no more model work.
         options: For saved rows `nli`, `clustering` and `grader`, as for `label`. A run needs `nli`
             only if that was a function or an endpoint.
@@ -37,12 +40,14 @@ def evaluate(run: Any, scores: Any = None, **options: Any) -> Results:
             "No row says whether its answer is right. Give each `correct`, or an `answer` with "
             "its references in `answers`."
         )
-    return Results(answers.results(Wanted.of(scores).own_scores(answers.rows)))
+    return Results(answers.results(Wanted.of(scores).own_scores(answers.rows, run)))
 
 
 def _of_run(run: Run, options: ScoreOptions) -> Results:
     estimated, own = scores_of_run(run, options)
     if current_results(run) is None:
+        if run.storage.read(RESULTS):
+            _log.warning("The run has changed since it was trained, so its detector is left out.")
         if not (methods := Evaluation.of_run(run).records({**estimated, **own})):
             raise InputError("The run has no graded answers, so label it with references.")
         return Results(counts_of(run) | {"methods": methods})

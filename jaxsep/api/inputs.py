@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxsep.arguments import Arguments
+from jaxsep.data.files import SUFFIXES
 from jaxsep.data.frames import as_records
 from jaxsep.data.readers import read_records
 from jaxsep.defaults import NLI
@@ -38,7 +39,7 @@ class Wanted(NamedTuple):
 
     @classmethod
     def of(cls, scores: Any) -> Wanted:
-        is_several = isinstance(scores, list | tuple | set)
+        is_several = np.iterable(scores) and not isinstance(scores, str | Mapping)
         words: list[str] = []
         own: list[tuple[Any, Any]] = []
         for item in scores if is_several else [] if scores is None else [scores]:
@@ -62,15 +63,32 @@ class Wanted(NamedTuple):
         given = dict(zip(names, (score for _, score in own), strict=True))
         return cls(Choice.of(words) if words else None, given)
 
-    def own_scores(self, rows: Sequence[Mapping[str, Any]]) -> Scores:
-        return {name: _values(name, score, rows) for name, score in self.own.items()}
+    def own_scores(self, rows: Sequence[Mapping[str, Any]], given: Any = None) -> Scores:
+        """`given` is what the rows came from. A run is shuffled, so its values need keys."""
+        return {name: _values(name, score, rows, given) for name, score in self.own.items()}
 
 
-def _values(name: str, score: Any, rows: Sequence[Any]) -> Float[np.ndarray, " rows"]:
-    given = list(map(score, rows)) if callable(score) else score
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise InputError(f"Expected the score {name} as a function or a list; got {given!r:.60}.")
-    if len(given := list(given)) != len(rows):
+def _in_order(name: str, score: Any, rows: Sequence[Any], given: Any) -> list[Any]:
+    """Returns a score's value for each row."""
+    if callable(score):
+        return list(map(score, rows))
+    keyed = dict(score.items()) if hasattr(score, "items") else {}
+    for field in ("id", "question"):
+        keys = [row.get(field) for row in rows]
+        if all(isinstance(x, str) and x in keyed for x in keys) and len(set(keys)) == len(keys):
+            return [keyed[key] for key in keys]
+    if isinstance(rows, Run) or isinstance(score, str | Mapping) or not np.iterable(score):
+        raise InputError(
+            f"Expected the score {name} as a function of a row, or as a value for each row's id or "
+            "question, such as frame.set_index('id')['score']. A run's rows are shuffled."
+        )
+    if keyed and hasattr(given, "reset_index") and list(keyed) != list(dict.fromkeys(given.index)):
+        raise InputError(f"The score {name} has another index than the rows. Reindex it.")
+    return list(score)
+
+
+def _values(name: str, score: Any, rows: Sequence[Any], source: Any) -> Float[np.ndarray, " rows"]:
+    if len(given := _in_order(name, score, rows, source)) != len(rows):
         raise InputError(f"The score {name} has {len(given)} values, for {len(rows)} rows.")
     values = np.full(len(rows), np.nan)
     for number, value in enumerate(given):
@@ -87,7 +105,9 @@ def as_run(data: Any) -> Run | None:
     """Returns the run that `data` is or names. None means rows, or a file of them."""
     if not isinstance(data, str | os.PathLike):
         return data if isinstance(data, Run) else None
-    return None if os.path.isfile(os.path.expanduser(data)) else open_run(data)
+    path = os.path.expanduser(data)
+    is_file = os.path.isfile(path) or (path.lower().endswith(SUFFIXES) and not os.path.isdir(path))
+    return None if is_file else open_run(data)
 
 
 def scores_of_run(run: Run, options: ScoreOptions) -> tuple[Scores, Scores]:

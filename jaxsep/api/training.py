@@ -56,6 +56,6 @@ def _on_states(rows: Any, states: Any, options: TrainOptions) -> Results:
         raise InputError("tap, form and studies are for a run. Leave them out with `states`.")
     answers = saved_answers(rows, options)
     checked = elsewhere.checked_states(states, answers)
-    own = Wanted.of(options.scores).own_scores(answers.rows)
+    own = Wanted.of(options.scores).own_scores(answers.rows, rows)
     head, results = elsewhere.train_head(answers, checked, own)
     return Results(results, head=head)

@@ -33,7 +33,11 @@ class Sample(NamedTuple):
 
 def as_plain_data(value: Any) -> Any:
     """Turns arrays, tuples and the objects of a client into what a file would hold."""
-    if hasattr(value, "model_dump"):  # the OpenAI client's, and other Pydantic models
+    if type(value).__name__ in ("NAType", "NaTType"):  # what pandas holds for a missing value
+        return None
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    elif hasattr(value, "model_dump"):  # the OpenAI client's, and other Pydantic models
         value = value.model_dump(warnings=False)
     elif hasattr(value, "outputs") and hasattr(value, "request_id"):  # vLLM's RequestOutput
         value = {"outputs": value.outputs}

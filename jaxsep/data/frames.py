@@ -1,18 +1,31 @@
 """Rows as Python programs hold them: in lists, data frames or columns."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 lazy import pyarrow
 
 from jaxsep.data.completions import as_plain_data
-from jaxsep.data.records import Record
+from jaxsep.data.records import Record, plain_name
 from jaxsep.errors import InputError
 
+_COLUMN = re.compile("(question|prompt|message|answer|reference|context|sample|id)s?")
 
-def listed(rows: Any, what: str = "rows") -> list[Any]:
-    """Returns the items of a list, or the rows of a data frame as dicts."""
+
+def are_columns(data: Mapping[Any, Any], question: str | None = None) -> bool:
+    """Tells a table's columns, by their names, from a dict of other things."""
+    names = set(map(plain_name, data))
+    return not data or plain_name(question) in names or any(map(_COLUMN.fullmatch, names))
+
+
+def listed(rows: Any, what: str = "rows", question: str | None = None) -> list[Any]:
+    """Returns the items of a list, or the rows of a data frame or of columns as dicts."""
+    if isinstance(rows, Mapping) and are_columns(rows, question) and _holds_lists(rows):
+        if len(lengths := {len(column) for column in rows.values()}) > 1:
+            raise InputError(f"Expected columns of one length; got {sorted(lengths)}.")
+        return [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
     if hasattr(rows, "reset_index") and hasattr(rows, "columns"):  # pandas
         named = [x for x in rows.index.names if x is not None and x not in rows.columns]
         return (rows.reset_index(named) if named else rows).to_dict("records")
@@ -23,6 +36,14 @@ def listed(rows: Any, what: str = "rows") -> list[Any]:
     if not isinstance(rows, Iterable) or isinstance(rows, bytes):
         raise InputError(f"Expected a list or a data frame of {what}; got {rows!r:.60}.")
     return list(rows)
+
+
+def _holds_lists(columns: Mapping[Any, Any]) -> bool:
+    """One chat, as {"messages": [...]}, is a row and no table."""
+    are_lists = all(
+        isinstance(x, Sized) and not isinstance(x, str | Mapping) for x in columns.values()
+    )
+    return are_lists and not any(isinstance(x, Mapping) for x in columns.get("messages", ()))
 
 
 def as_records(rows: Any, holding: str, start: int = 1) -> tuple[list[Any], list[Record]]:

@@ -13,6 +13,7 @@ from jaxsep.data.completions import TOKEN_FIELDS, UNKNOWN, Sample, holds_samples
 from jaxsep.data.literals import Cell, unpacked
 from jaxsep.data.messages import chat_field, chat_of, last_question
 from jaxsep.data.records import Record
+from jaxsep.errors import InputError
 from jaxsep.text.answers import Reply
 
 MAX_SAMPLES = 1000
@@ -103,10 +104,14 @@ def read_saved_row(
 ) -> SavedRow:
     """Returns a row's question and samples, with what else the estimators can use."""
     asked, saved = read_saved(record, question, samples)
-    given = unpacked(record.exactly("answer"))
-    is_several = isinstance(given, list)  # so they are references
-    answer, own, _ = next(read_samples(record, None if is_several else given), Sample(None))
+    answer, own = None, None
+    with contextlib.suppress(InputError):  # many files keep their references under this name
+        answer, own, _ = next(
+            read_samples(record, unpacked(record.exactly("answer"))), Sample(None)
+        )
     log_probs = _checked(record, record.items("answer_log_probs") or own)
+    if answer and not answer.text and record.has("answer_log_probs"):
+        log_probs = log_probs or [0.0]  # an empty answer has no tokens
     log_probs = log_probs if isinstance(log_probs, list) else None
     return SavedRow(asked, saved, answer, log_probs, _states(record, len(saved.replies)))
 

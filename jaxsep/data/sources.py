@@ -6,11 +6,9 @@ from typing import Any
 
 from jaxsep.data import files, hub
 from jaxsep.data.fields import Columns
-from jaxsep.data.frames import listed
+from jaxsep.data.frames import are_columns, listed
 from jaxsep.data.questions import Task
 from jaxsep.data.readers import DEMO, question_records, read_tasks, task_of_records
-from jaxsep.data.records import plain_name
-from jaxsep.errors import InputError
 
 _UNNAMED = "data"
 
@@ -21,27 +19,15 @@ def as_tasks(data: Any, columns: Columns, written: str | None = None) -> list[Ta
         return read_tasks([x.strip() for x in data.split(",")], columns, written)
     if isinstance(data, str | os.PathLike):
         return read_tasks([os.fspath(data)], columns, written)
-    if isinstance(data, Mapping) and not _are_columns(data, columns):
+    if isinstance(data, Mapping) and not are_columns(data, columns.question):
         named = ((name, as_tasks(own, columns, written)) for name, own in data.items())
         return [Task(str(name), [x for task in own for x in task.questions]) for name, own in named]
-    items: list[Any] = _rows_of(data) if isinstance(data, Mapping) else listed(data, "questions")
+    items = listed(data, "questions", columns.question)
     if items and all(isinstance(item, Task) for item in items):
         return items
     if items and all(map(_is_source, items)):
         return read_tasks(list(map(os.fspath, items)), columns, written)
     return [task_of_records(_UNNAMED, question_records(items), columns, written)]
-
-
-def _are_columns(data: Mapping[Any, Any], columns: Columns) -> bool:
-    names = {plain_name(columns.question or "question"), "messages"}
-    return not data or not names.isdisjoint(map(plain_name, data))
-
-
-def _rows_of(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
-    values = [listed(own, "questions") for own in columns.values()]
-    if len(set(map(len, values))) > 1:
-        raise InputError(f"Expected columns of one length; got {list(map(len, values))}.")
-    return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
 
 
 def _is_source(item: Any) -> bool:

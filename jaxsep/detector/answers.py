@@ -118,7 +118,7 @@ def assess(parts: Parts, question: Question, reading: Reading | Sampled, scores:
     else:
         is_missing = settings.grader != "f1" and reply.answer is None
         text = None if is_missing else said(settings, reply.text)
-        has_risk = bool(text or (text == "" and is_own))
+        has_risk = bool(text or (text == "" and is_own and not reply.refused))
         spans = split_sentences(text or "")
         # A head for whole answers cannot tell which of several sentences is in doubt.
         sentences = [as_sentence(*x, own_risk if len(spans) == 1 else None) for x in spans]

@@ -21,6 +21,7 @@ from jaxsep.detector.watching import Watch
 from jaxsep.errors import InputError
 from jaxsep.evidence.checking import Joiner
 from jaxsep.models.checkpoint import Checkpoint
+from jaxsep.resources import Resources
 from jaxsep.runs.sentence_labeller import WITHOUT_SOURCE
 from jaxsep.sampling.endpoint import Endpoint
 from jaxsep.sampling.hosted_model import HostedModel
@@ -62,7 +63,9 @@ class _Models:
             )
         if self.name not in (None, name):
             raise InputError(f"The detector is for {name}, and means nothing for {self.name}.")
-        model = HostedModel(Endpoint(self.url, name, self.concurrency, "model"))
+        model = HostedModel(
+            Endpoint(self.url, name, self.concurrency, "model"), self.dtype, Resources(self.mesh)
+        )
         return Sampler(model, parts.run_settings, parts.stopping, lambda: self.judge)
 
     @functools.cached_property

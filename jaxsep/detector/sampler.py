@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,8 +17,10 @@ from jaxsep.runs.labeller import Labeller
 from jaxsep.runs.manifest import Settings
 from jaxsep.sampling.hosted_model import HostedModel
 from jaxsep.semantics.judges import LoadedJudge
+from jaxsep.text.answers import Reply
 
 _QUESTIONS_AT_ONCE = 128
+_log = logging.getLogger(__name__)
 
 
 class Sampler:
@@ -31,6 +35,9 @@ class Sampler:
 
     def generate(self, questions: Sequence[Question]) -> Iterator[Sampled]:
         """Yields in input order. A round pays only for its new samples, since the rest are kept."""
+        count, most = len(questions), (len(self._rule.counts), self.settings.num_samples)
+        message = "This takes up to %s requests, or %s if the server gives one sample at a time."
+        _log.info(message, *(f"{count * (1 + x):,}" for x in most))
         prompter = self.model.prompter(self.settings.prompt)
         jobs = (Job(TASK, n, question, prompter) for n, question in enumerate(questions))
         for batch in itertools.batched(jobs, _QUESTIONS_AT_ONCE, strict=False):
@@ -42,11 +49,12 @@ class Sampler:
     def _round(self, number: int, jobs: Sequence[Job]) -> Iterator[tuple[int, Sampled]]:
         """Yields the questions that this round settles."""
         settings = dataclasses.replace(self.settings, num_samples=int(self._rule.counts[number]))
-        for key, row, *_ in Labeller(self.model, settings).label(self._judge().fresh(), jobs):
-            if row is None:
-                raise InputError(
-                    f"A verdict on question {key[1] + 1} could not be read. Try again."
-                )
+        for entry in Labeller(self.model, settings).label(self._judge().fresh(), jobs):
+            if entry.is_declined:
+                yield entry.key[1], Sampled(Reply("", refused=True), math.inf, None, 0)
+                continue
+            if (row := entry.row) is None:
+                raise InputError(f"A verdict on question {entry.key[1] + 1} could not be read.")
             features = np.array([features_of(row, vars(settings))])
             (score,), (is_settled,) = self._rule.after(number, features)
             if is_settled:

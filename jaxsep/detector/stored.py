@@ -42,6 +42,7 @@ class Parts:
     evidence_line: list[float] | None = None
     answer_line: list[float] | None = None  # by sentence: the sigmoid for an answer's score
     joining: list[float] | None = None  # and how the head's risk joins the evidence's
+    roles: list[str] | None = None  # of the messages in the training questions' own chats
     stopping: StoppingRule | None = None  # in place of heads, for a model at an endpoint
 
     @property
@@ -107,7 +108,9 @@ def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
         upgrade(about["settings"], about["format_version"])
         arrays: Any = ocp.load(storage.path)
         trees = {name: kind(**arrays[name]) for name, kind in _TREES.items() if name in arrays}
-        fields = dict.fromkeys((*_TREES, "answer_line", "joining")) | about | arrays | trees
+        fields = (
+            dict.fromkeys((*_TREES, "answer_line", "joining", "roles")) | about | arrays | trees
+        )
         if not trees.keys() & {"head", "stopping"}:
             raise KeyError("head")
         fields["guarantee"] = about["guarantee"] and Guarantee(**about["guarantee"])

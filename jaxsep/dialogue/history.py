@@ -48,10 +48,16 @@ def _joined(record: dict[str, Any], conflicts: list[Conflict], threshold: float)
             if later and own["start"] <= later.start < own["end"] and strength > own["risk"]:
                 own.update(risk=strength, flagged=strength > threshold)
                 own.update(evidence=earlier, evidence_from=f"turn {turn}")
-    return record | {
-        "risk": max(own["risk"] for own in sentences),
-        "flagged": any(own["flagged"] for own in sentences),
-        "checked_against": [*record["checked_against"], "history"],
-        "reason": None,
-        "sentences": sentences,
-    }
+    checked = {"checked_against": [*record["checked_against"], "history"]}
+    if record["risk"] is None and not any(own["flagged"] for own in sentences):
+        return record | checked  # agreeing with itself does not make an answer safe
+    return (
+        record
+        | checked
+        | {
+            "risk": max(own["risk"] for own in sentences),
+            "flagged": any(own["flagged"] for own in sentences),
+            "reason": None,
+            "sentences": sentences,
+        }
+    )

@@ -67,8 +67,9 @@ class Measuring:
         summed: bool = False,
         clustering: str = "values",
     ):
-        self._rows, self._summed, self._rule = rows, summed, rule_named(clustering)
-        held = {need for row in rows for need in _possible(row)} if rows else NEEDS
+        self._summed, self._rule = summed, rule_named(clustering)
+        self._rows = prepared = [_Row.of(row, self._rule) for row in rows]
+        held = {need for row in prepared for need in row.possible} if rows else NEEDS
         self.names = choice.among(held, lambda x: f"{NEEDS[x].fields} in the rows")
         self._needs = needs_of(self.names) | {"cluster_ids"}
         most = max((len(row.samples.replies) for row in rows), default=0)
@@ -90,11 +91,10 @@ class Measuring:
                     unreadable + (ids is None),
                     unanswered + (not row.is_answered),
                 )
-                allowed = _possible(row.saved)
                 own = {
                     name: None if math.isnan(score := scores[name].item(number)) else score
                     for name in names
-                    if allowed.issuperset(ESTIMATORS[name].needs)
+                    if row.possible.issuperset(ESTIMATORS[name].needs)
                 }
                 yield row.fields(ids, own)
         if unreadable:
@@ -106,7 +106,7 @@ class Measuring:
 
     def _clustered(self, judge: LoadedJudge) -> Iterator[tuple[_Row, list[int] | None, Observed]]:
         """Pairs are compared first, so that clustering finds most of its verdicts made."""
-        rows, for_cases = itertools.tee(_Row.of(row, self._rule) for row in self._rows)
+        rows, for_cases = itertools.tee(self._rows)
         cases = (row.case(self._needs) for row in for_cases)
         compared = zip(rows, compare(judge.fresh(), cases, self._rule), strict=True)
         early, late = itertools.tee(compared)
@@ -139,8 +139,8 @@ class Measuring:
         return found
 
 
-def _possible(row: SavedRow) -> set[str]:
-    samples = row.samples
+def _possible(row: SavedRow, places: list[int]) -> set[str]:
+    samples = row.samples.only(places)
     by_condition = [
         (True, "cluster_ids similarities contradictions"),
         (samples.log_likelihoods, "log_likelihoods"),
@@ -159,6 +159,7 @@ class _Row(NamedTuple):
     places: list[int]  # of the samples that are not missing
     answers: list[str]  # what is compared of those
     answer: str | None  # and of the answer
+    possible: set[str]  # the needs that it can meet
 
     @classmethod
     def of(cls, saved: SavedRow, rule: Rule) -> _Row:
@@ -166,7 +167,14 @@ class _Row(NamedTuple):
         compared = enumerate(rule.compared(question, x) for x in saved.samples.replies)
         present = {place: answer for place, answer in compared if answer is not None}
         answer = saved.answer and rule.compared(question, saved.answer)
-        return cls(saved, question, list(present), list(present.values()), answer)
+        return cls(
+            saved,
+            question,
+            list(present),
+            list(present.values()),
+            answer,
+            _possible(saved, list(present)),
+        )
 
     @property
     def is_answered(self) -> bool:
@@ -175,7 +183,7 @@ class _Row(NamedTuple):
         return not is_lone and any(answer != REFUSAL for answer in self.answers)
 
     def case(self, needs: set[str]) -> Case:
-        needs = needs & _possible(self.saved) if self.is_answered else set()
+        needs = needs & self.possible if self.is_answered else set()
         tokens = self.saved.samples.only(self.places).tokens
         return Case(self.question, self.answers, needs, self.answer, tokens)
 

@@ -7,7 +7,7 @@ An estimator's function takes a batch of questions. Its arguments are named afte
 import dataclasses
 import difflib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from jaxsep.errors import InputError
@@ -133,7 +133,8 @@ class Choice(NamedTuple):
     @classmethod
     def of(cls, words: Any) -> Choice:
         """Takes names, "all" and "default", in a list or separated by commas."""
-        listed = list(words) if isinstance(words, list | tuple | set) else [words or DEFAULT]
+        is_several = isinstance(words, Iterable) and not isinstance(words, str | Mapping)
+        listed = list(words) if is_several else [DEFAULT if words is None else words]
         if not all(isinstance(text, str) for text in listed):
             raise InputError(
                 f"Expected scores as estimators' names; got {words!r:.60}. "

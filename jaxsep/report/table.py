@@ -82,7 +82,9 @@ def summary(results: dict[str, Any]) -> str:
         verdict = "wrong" if wrong else "right"
         sentences.append(f"With every answer {verdict}, AUROC for wrong answers is undefined.")
     if count := results.get("unclustered"):
-        sentences.append(f"{count:,} more are left out: a verdict on entailment could not be read.")
+        sentences.append(
+            f"{count:,} more are left out: the judge or the endpoint gave no usable reply."
+        )
     if count := results.get("detector", {}).get("samples_drawn"):
         sentences.append(f"The detector stops after {count:.1f} samples on average.")
     if count := results.get("left_out"):

@@ -7,6 +7,7 @@ left from an interrupted write, and are never read.
 import dataclasses
 import functools
 import json
+import numbers
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ import tensorstore as ts
 from jaxtyping import Float
 
 from jaxsep import notebook
+from jaxsep.data.completions import as_plain_data
 from jaxsep.data.prompts import PromptTemplate
 from jaxsep.data.questions import digest
 from jaxsep.errors import InputError
@@ -43,9 +45,10 @@ class Run(Sequence[dict[str, Any]]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
-        if isinstance(index, str):
-            raise InputError(f"For a run's column, use pandas.DataFrame(run)[{index!r}].")
-        return as_record(row := self.rows[index], self.by_sentence) | token_fields(row)
+        if not isinstance(index, numbers.Integral):
+            raise InputError(f"For a run's columns, use pandas.DataFrame(run)[{index!r:.60}].")
+        row = self.rows[int(index)]
+        return as_plain_data(as_record(row, self.by_sentence) | token_fields(row))  # a copy
 
     def __repr__(self) -> str:
         graded = [row.correct for row in self.rows if row.correct is not None]

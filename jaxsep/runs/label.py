@@ -44,8 +44,8 @@ _SHARD_BYTES = 128 << 20
 _USUAL_SENTENCES = 10  # in an answer
 _ONE_FOLDER = "All hosts must run the same command, on the same data, into one shared folder."
 _UNCLUSTERED = (
-    "%d questions are left out, since a reply of the entailment judge could not be read. "
-    "Those with many different answers are the likeliest to be. A rerun asks again."
+    "%d questions are left out, since an endpoint declined them or a reply of the entailment judge "
+    "could not be read. The latter is likeliest with many different answers. A rerun asks again."
 )
 _log = logging.getLogger(__name__)
 
@@ -70,6 +70,9 @@ def label_tasks(
     settings = _for_model(settings, speaker, options, stored)
     reader = _reader(NLI if nli is None else nli, before.get("nli"), local)
     graded_by = folder.Run(storage, before).judge
+    is_built_in = isinstance(options.grader, str) and not (judge or own_grader)
+    # Naming the built-in grader is the way back from a function.
+    drops_function = is_built_in and (graded_by or {}).get("kind") == "function"
     llm = None if judge is None else judges.llm_source_of(_judge(judge, graded_by), local)
     run = folder.Run(storage, _manifest(speaker, reader, tasks, settings))
     if stored and (changed := differences(stored, run.manifest)):
@@ -84,7 +87,7 @@ def label_tasks(
     jobs = [
         job for task in tasks for job in labeller.jobs(task, run.prompt(task.name), limit, done)
     ]
-    if jobs and graded_by and not (llm or own_grader):
+    if jobs and graded_by and not (llm or own_grader or drops_function):
         again = "grader=" if graded_by.get("kind") == "function" else "--judge"
         raise InputError(
             f"{storage.path} is graded by {graded_by['name']}. Repeat {again} to extend it."
@@ -112,6 +115,9 @@ def label_tasks(
             _fill(run, reader, labeller, jobs, resources.save_every)
         if local:
             local.judge_bytes = lambda *_: 0
+        if drops_function and hosts.is_first():
+            storage.write_json(folder.JUDGE, None)
+        hosts.wait()
         run = folder.open_run(out)
         if jobs and run.unclustered:
             _log.warning(_UNCLUSTERED, run.unclustered)
@@ -123,7 +129,7 @@ def label_tasks(
         if own_grader:
             run = grade_by_function(run, own_grader)
         gc.collect()
-        has_changed = jobs or llm or own_grader
+        has_changed = jobs or llm or own_grader or drops_function
         Observer(run, resources, local, reader).add(choice, begun_needs(run) if has_changed else ())
     return run
 
@@ -237,7 +243,7 @@ def _fill(
 
     def write(batch: list[Labelled]) -> None:
         if whole := [entry for entry in batch if entry.row]:
-            _, rows, states, pooled = zip(*whole, strict=True)
+            _, rows, states, pooled, _ = zip(*whole, strict=True)
             sentence_states = np.concatenate(pooled) if run.by_sentence else None
             run.write_shard(rows, np.stack(states) if run.has_states else None, sentence_states)
         if failures := [(entry.key, None) for entry in batch if not entry.row]:

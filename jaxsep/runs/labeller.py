@@ -23,9 +23,10 @@ from jaxsep.semantics.grading import grade_reply
 
 class Labelled(NamedTuple):
     key: Key
-    row: Row | None  # None if the answers could not be clustered
+    row: Row | None  # None if the prompt was declined, or the answers could not be clustered
     states: Float[np.ndarray, "positions taps layers D"] | None  # None from an endpoint
     sentence_states: Float[np.ndarray, "sentences taps layers D"] | None = None
+    is_declined: bool = False  # by an endpoint
 
 
 class Labeller:
@@ -51,13 +52,13 @@ class Labeller:
         rule = RULES[self.settings.clustering]
 
         def to_cluster(entry: Labelled) -> tuple[Labelled, str, list[str | None]]:
-            assert entry.row
+            if entry.row is None:
+                return entry, "", []
             question = one_line(entry.row.question)
             return entry, question, [rule.compared(question, x) for x in entry.row.replies[1:]]
 
         for entry, ids in cluster(judge, map(to_cluster, entries), rule, self.settings.fast):
-            assert entry.row
-            if ids is None:
+            if entry.row is None or ids is None:
                 yield entry._replace(row=None)
                 continue
             entropy = entropy_of_clusters(ids)
@@ -65,6 +66,8 @@ class Labeller:
             yield entry._replace(row=row)
 
     def _unclustered(self, job: Job, response: Response) -> Labelled:
+        if (reply := response.replies[0]).refused and not reply.text:
+            return Labelled(job.key, None, None, is_declined=True)
         states: Any = response.prompt_states, response.answer_states
         stacked = None if response.prompt_states is None else np.stack(states)
         return Labelled(job.key, self._row(job, response), stacked)

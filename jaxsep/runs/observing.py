@@ -50,6 +50,7 @@ def run_scores(run: Run, choice: Choice | None = None) -> dict[str, Float[np.nda
 def possible_needs(settings: Settings, is_local: bool) -> set[str]:
     """Returns what a run with these settings may be able to give the estimators."""
     needs = {x for x, need in NEEDS.items() if not (settings.written and need.takes_samples)}
+    needs -= {"cluster_ids"} if settings.by_sentence else set()
     return needs if is_local else needs - {"p_true", "eigenscore"}
 
 
@@ -57,6 +58,7 @@ def why_impossible(need: str) -> str:
     return {
         "p_true": "a local model's graded answers",
         "eigenscore": "the states of samples that were drawn without thinking",
+        "cluster_ids": "clusters of whole answers, which a run with --noby_sentence has",
         "relevances": "the log-probabilities of the model's own samples",
     }.get(need, "the model's own samples")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from jaxsep.arguments import Arguments, Layers, Mesh, Name, Names
+from jaxsep.arguments import Arguments, Layers, Mesh, Name, Names, Texts
 from jaxsep.data.demonstrations import demonstrations_of
 from jaxsep.data.fields import Columns
 from jaxsep.data.questions import Task
@@ -72,7 +72,7 @@ class LabelOptions(Arguments, frozen=True):
     instruction: str | None = None
     demonstrations: Any = None
     own_demonstrations: bool = False
-    stop: list[str] | None = None
+    stop: Texts | None = None
 
     dtype: Literal["float32", "bfloat16"] | None = None
     taps: Annotated[Names, Field(min_length=1)] = Settings.taps

@@ -18,6 +18,7 @@ from jaxsep.errors import InputError
 
 _OPENAI_KEY_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
 _RETRIES, _TIMEOUT_SECONDS, _CONNECT_SECONDS = 6, 120, 5
+_SLOWEST = 10  # tokens a second, which a long reply is waited for
 # What a server may refuse, and a request can go without. The least missed come first.
 _OPTIONAL = ("top_k", "logprobs", "seed", "top_p", "temperature")
 # How Azure, OpenAI, llama.cpp and vLLM decline a prompt that is flagged or too long.
@@ -109,7 +110,6 @@ class Client:
             base_url=endpoint.url,
             api_key=endpoint.key() or "none",
             max_retries=_RETRIES,
-            timeout=openai.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS),
         )
         self._slots, self._has_declined = threading.Semaphore(endpoint.concurrency), False
         # The client also takes headers from the environment, and they may hold secrets.
@@ -139,26 +139,30 @@ class Client:
                 # The error's own text leaves out its code, and why a connection failed.
                 detail = getattr(error, "body", None) or error.__cause__ or ""
                 cause = f"Error {status}: {detail}" if status else f"{error} {detail}".strip()
-            if _DECLINED.search(cause):  # stopping would stop every rerun at the same prompt
+            if declined := _DECLINED.search(
+                cause
+            ):  # stopping would stop every rerun at the same prompt
                 if not self._has_declined:
                     self._has_declined = True
-                    _log.warning("%s Such prompts get no reply.", self._failure(cause))
+                    _log.warning("%s declined a prompt: %s.", self.endpoint.url, declined[0])
                 return []
             if status == 401:
                 raise self._failure(f"it refused the key. Set {self.endpoint.key_variable}.")
-            if not (status in (400, 403, 422) and (name := _blamed(sent, cause))):
+            if not (status in (400, 403, 422, 500) and (name := _blamed(sent, cause))):
                 raise self._failure(cause)
             refused = (refused - {"n"}) | self.refused | {name}  # `n` was only a guess
         self.refused |= refused  # only now, since it may have been something else that failed
         return [x for own in choices for x in read_samples(Record(self.endpoint.url, {}), own)]
 
     def _choices(self, messages: Any, options: dict[str, Any]) -> list[Any]:
+        cap = options.get("max_tokens") or options["max_completion_tokens"]
         with self._slots:
             response = self._client.chat.completions.create(
                 model=self.endpoint.model,
                 messages=messages,
                 extra_headers=self._headers,
                 extra_body=options,
+                timeout=openai.Timeout(_TIMEOUT_SECONDS + cap / _SLOWEST, connect=_CONNECT_SECONDS),
             )
         if not isinstance(getattr(response, "choices", None), list):
             got = getattr(response, "error", response)

@@ -7,6 +7,8 @@ import logging
 import queue
 import re
 import sys
+import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple
@@ -31,6 +33,8 @@ from jaxsep.text.answers import Reply, without_reasoning
 
 _GREEDY = -1  # its number among a request's samples
 _AHEAD = 8  # times the concurrency: requests that go on while the caller works on earlier ones
+_LEAST_CAP = 50  # tokens
+_DECLINED = Sample(Reply("", refused=True))
 _log = logging.getLogger(__name__)
 
 
@@ -66,6 +70,8 @@ class HostedModel:
         self.endpoint, self.origin, self.dtype = endpoint, endpoint.identity, resolve_dtype(dtype)
         self._client, self._cache = Client(endpoint), DiskCache("answers")
         self._resources, self._thinks, self._told = resources, False, set[str]()
+        self._locks = weakref.WeakValueDictionary[bytes, threading.Lock]()
+        self._locks_lock = threading.Lock()
 
     def prompter(self, template: PromptTemplate) -> ChatPrompter:
         return ChatPrompter(template)
@@ -123,17 +129,29 @@ class HostedModel:
 
     def _answered[Item](self, item: Item, request: Request) -> tuple[Item, Response]:
         keys = self._keys(request)
-        found = {n: _read(text) for n, key in keys.items() if (text := self._cache.get(key))}
-        # The greedy answer goes first, and shows what the server refuses and whether it thinks.
-        for _, own in itertools.groupby([n for n in keys if n not in found], _GREEDY.__eq__):
-            found |= self._ask(request, numbers := list(own))
-            if left := [[n] for n in numbers if n not in found]:
-                with ThreadPool(min(len(left), self.endpoint.concurrency)) as pool:
-                    for more in pool.map(lambda one: self._ask(request, one), left, 1):
-                        found |= more
-        replies, answers = zip(*(_cut(found[n], request.params) for n in keys), strict=True)
+        with self._lock_for(next(iter(keys.values()))):
+            found = {n: _read(text) for n, key in keys.items() if (text := self._cache.get(key))}
+            # The greedy answer goes first, and shows what the server refuses and whether it thinks.
+            for _, own in itertools.groupby([n for n in keys if n not in found], _GREEDY.__eq__):
+                if found.get(_GREEDY) is not _DECLINED:
+                    found |= self._ask_all(request, list(own))
+        samples = (found.get(n, _DECLINED) for n in keys)
+        replies, answers = zip(*(_cut(x, request.params) for x in samples), strict=True)
         assert isinstance(request.prompt, Prompt)
         return item, Response(request.prompt, list(replies), list(answers), 0.0, None, None)
+
+    def _lock_for(self, key: bytes) -> threading.Lock:
+        """A repeated prompt waits for its twin, and then finds the answers kept."""
+        with self._locks_lock:
+            return self._locks.setdefault(key, threading.Lock())
+
+    def _ask_all(self, request: Request, numbers: list[int]) -> dict[int, Sample]:
+        found = self._ask(request, numbers)
+        if left := [[n] for n in numbers if n not in found]:
+            with ThreadPool(min(len(left), self.endpoint.concurrency)) as pool:
+                for more in pool.map(lambda one: self._ask(request, one), left, 1):
+                    found |= more
+        return found
 
     def _ask(self, request: Request, numbers: list[int]) -> dict[int, Sample]:
         """Makes one call, and returns as many of these answers as the server gave."""
@@ -144,20 +162,23 @@ class HostedModel:
             options |= {"top_k": params.top_k} if params.top_k else {}
             options |= {"n": len(numbers)} if numbers[1:] else {}
             options["seed"] = int.from_bytes(keys[numbers[0]][:4]) >> 2
+        options["logprobs"] = True
         assert isinstance(request.prompt, Prompt)
         messages = as_dicts(request.prompt.messages)["messages"]
         cap = params.max_new_tokens + thinks * params.max_thinking_tokens
-        samples = self._client.complete(messages, max_tokens=cap, logprobs=True, **options)
-        if not thinks and params.max_thinking_tokens and any(map(_was_thinking, samples)):
-            self._thinks = True
-            return self._ask(request, numbers)
+        # Some servers decline a prompt if its longest reply would not fit their context.
+        while not (samples := self._client.complete(messages, max_tokens=cap, **options)):
+            if (cap := cap // 2) < _LEAST_CAP:
+                return dict.fromkeys(numbers, _DECLINED)
         for name in self._client.refused & {"temperature", "top_k", "top_p"} - self._told:
             self._told.add(name)
             _log.warning("%s takes no %s, so its own is used.", self.endpoint.model, name)
+        may_think_longer = params.max_thinking_tokens and not thinks
         given = dict(zip(numbers, samples, strict=False))
-        # What failed or was declined is asked for again next time.
-        self._cache.put({keys[n]: json.dumps(x) for n, x in given.items() if x.reply is not None})
-        return given or dict.fromkeys(numbers, Sample(Reply("", refused=True)))
+        cut = [n for n, sample in given.items() if may_think_longer and _was_thinking(sample)]
+        self._cache.put({keys[n]: json.dumps(x) for n, x in given.items() if n not in cut})
+        self._thinks |= bool(cut)
+        return given | (self._ask_all(request, cut) if cut else {})
 
     def _keys(self, request: Request) -> dict[int, bytes]:
         """Returns what each answer is kept under. More samples do not change the first ones."""
@@ -172,7 +193,7 @@ class HostedModel:
 
 def _read(text: str) -> Sample:
     reply, *rest = json.loads(text)
-    return Sample(Reply(*reply), *rest)
+    return Sample(reply and Reply(*reply), *rest)
 
 
 def _was_thinking(sample: Sample) -> bool:
@@ -194,10 +215,14 @@ def _cut(sample: Sample, params: SamplingParams) -> tuple[Reply, HostedAnswer]:
         or not all(isinstance(x, str) for x in tokens)
     ):
         return cut, HostedAnswer([], [])
-    if text and (start := "".join(tokens).rfind(whole)) >= 0:
-        ends = list(itertools.accumulate(map(len, tokens)))
-        first = sum(end <= start for end in ends)
-        own = slice(first, sum(end < start + len(text) for end in ends) + 1)
+    joined, ends = "".join(tokens), list(itertools.accumulate(map(len, tokens)))
+    if (start := joined.rfind(whole)) >= 0:
+        end = start + len(text)
+    else:  # a token that holds part of a character has no true text
+        start = len(joined) - len(joined.lstrip())
+        end = start + len(re.split(stops, joined[start:])[0] if rest else joined)
+    if text:
+        own = slice(sum(x <= start for x in ends), sum(x < end for x in ends) + 1)
         tokens, log_probs = tokens[own], log_probs[own]
     is_known = all(isinstance(x, int | float) and x > UNKNOWN for x in log_probs)
     return cut, HostedAnswer(tokens, log_probs) if is_known else HostedAnswer([], [])

@@ -184,6 +184,10 @@ class LanguageModel(PlannedModel):
             ends -= max(ends[-1] - alignment.visible_length(text), 0)
         return alignment.token_ranges(ends, text, spans)
 
+    def prepare_stops(self, stops: Sequence[str]) -> None:
+        """Builds these stop strings' table, which takes about a second. Any thread may call it."""
+        self._stop_table(tuple(stops))
+
     def inert(self, text: str) -> str:
         """Returns a text that cannot pass for a special token, to put inside a prompt."""
         return self._prompters[0].inert(text)

@@ -64,25 +64,28 @@ def stop_table(
     partial = sorted({"", *(stop[:n] for stop in stop_strings for n in range(len(stop)))})
     state_of = {text: state for state, text in enumerate(partial, start=1)}
     whole_stop = _any_of(stop_strings)
-    begun_stop = re.compile(f"(?:{_any_of(partial).pattern})\\Z")
+    firsts = _any_of(sorted({stop[0] for stop in stop_strings}))
 
     def state_after(text: str) -> int:
+        if not firsts.search(text):
+            return state_of[""]
         if stop := whole_stop.search(text):
             return -1 - visible_length(text[stop.start() :])
-        return state_of[begun_stop.findall(text)[0]]
+        return next(state for n in range(len(text) + 1) if (state := state_of.get(text[n:])))
 
     transitions = np.empty((1 + len(partial), len(texts)), np.int32)
     transitions[0] = [state_after(text.lstrip()) if text.strip() else 0 for text in texts]
     transitions[1:] = [state_after(text) for text in texts]
-    # What came before matters only to tokens that start with a character of some stop string.
+    # What came before matters only to tokens that go on with some stop string.
     by_start = collections.defaultdict(list)
     for token, text in enumerate(texts):
-        by_start[text[:1]].append(token)
+        by_start[text[:1]].append((token, text))
     for begun in partial[1:]:
         tails = [begun[n:] for n in range(len(begun))]
-        starts = {s[len(t) : len(t) + 1] for s in stop_strings for t in tails if s.startswith(t)}
-        for token in (token for start in starts | {""} for token in by_start[start]):
-            transitions[state_of[begun], token] = state_after(begun + texts[token])
+        for rest in {s[len(t) :] for s in stop_strings for t in tails if s.startswith(t)}:
+            for token, text in by_start[rest[:1]] + by_start[""]:
+                if text.startswith(rest) or rest.startswith(text):
+                    transitions[state_of[begun], token] = state_after(begun + text)
     transitions[:, ends] = -1
     visible = np.where(ends, 0, list(map(visible_length, texts))).astype(np.int32)
     return StopTable(transitions, visible, ends)

@@ -1,8 +1,10 @@
 """A user's own function as the judge of entailment."""
 
-import inspect
+import functools
+import itertools
 import math
 import numbers
+import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -28,16 +30,9 @@ class FunctionJudge:
 
     @property
     def identity(self) -> dict[str, str]:
-        """Its source stands for a revision, so that a run does not go on after an edit."""
-        try:
-            source = inspect.getsource(self._function)
-        except OSError, TypeError:  # typed at a prompt, or an object that can be called
-            source = name_of(self._function)
-        return {
-            "name": name_of(self._function),
-            "revision": digest(source).hex(),
-            "kind": "function",
-        }
+        """Its code stands for a revision, so that a run does not go on after an edit."""
+        revision = digest(_definition(self._function)).hex()
+        return {"name": name_of(self._function), "revision": revision, "kind": "function"}
 
     def fresh(self) -> FunctionJudge:
         return FunctionJudge(self._function)
@@ -65,3 +60,15 @@ class FunctionJudge:
             f"Expected {name_of(self._function)} to give True or False, the probability of "
             f"entailment, or entailment, neutral or contradiction; got {said!r:.60}."
         )
+
+
+def _definition(value: Any) -> Any:
+    """Returns what decides a function's results, as far as it is the same in another process."""
+    if isinstance(value, functools.partial):
+        parts = (value.func, *value.args, *itertools.chain(*sorted(value.keywords.items())))
+        return list(map(_definition, parts))
+    if isinstance(value, types.CodeType):
+        return value.co_code.hex(), value.co_names, list(map(_definition, value.co_consts))
+    if code := getattr(value, "__code__", None):
+        return list(map(_definition, (code, *(value.__defaults__ or ()))))
+    return repr(value) if isinstance(value, str | numbers.Number) else name_of(value)

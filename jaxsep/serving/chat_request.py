@@ -16,8 +16,9 @@ from jaxsep.errors import InputError
 from jaxsep.sampling.params import SamplingParams
 from jaxsep.serving.protocol import Refusal
 
-Stop = Annotated[str, Field(min_length=1, max_length=64)]
+Stop = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
+_STOP_CHARACTERS = 64  # each takes a row of a table as wide as the vocabulary
 # These are taken only with the value that leaves the answer as it would be without them.
 _NEUTRAL: dict[str, list[Any]] = {
     "frequency_penalty": [0],
@@ -98,20 +99,31 @@ class ChatRequest(pydantic.BaseModel, extra="forbid", strict=True):
             secrets.randbits(62) if self.seed is None else self.seed,
             self.temperature > 0,
         )
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
+        if sum(map(len, stops)) > _STOP_CHARACTERS:
+            raise Refusal(
+                400, f"Stop strings may have {_STOP_CHARACTERS} characters in all.", "stop"
+            )
         params = dataclasses.replace(
             usual,
+            max_thinking_tokens=min(usual.max_thinking_tokens, given or most_tokens),
             max_new_tokens=given or min(usual.max_new_tokens, most_tokens),
             greedy=not is_sampled,
             num_samples=int(is_sampled),
             temperature=self.temperature,
             top_k=self.top_k,
             top_p=self.top_p,
-            stop=[self.stop] if isinstance(self.stop, str) else self.stop,
+            stop=stops,
         )
         return [dataclasses.replace(params, seed=seed + (n << 64)) for n in range(self.n)]
 
-    def untrained(self, question: Question) -> list[str]:
+    def untrained(self, detector: Parts, question: Question) -> list[str]:
         """Returns what it asks for that the detector's training did not have."""
-        has_system = any(role == "system" for role, _ in question.messages)
-        marks = {"system": has_system, "temperature": self.temperature > 0, "stop": self.stop}
+        roles = {role for role, _ in question.messages} - {"user", *(detector.roles or ())}
+        marks = {
+            "system": "system" in roles,
+            "history": roles - {"system"},
+            "temperature": self.temperature > 0,
+            "stop": self.stop,
+        }
         return [name for name, holds in marks.items() if holds]

@@ -70,12 +70,16 @@ class Checker(Worker[Row]):
 
 
 def _read(row: Row) -> FinishedAnswer:
-    answer = read_finished(Record("The request", row))
+    try:
+        answer = read_finished(Record("The request", row))
+    except InputError as error:
+        raise Refusal(400, str(error)) from None
     said = sum(len(reply.text) for reply in (answer.reply, *answer.samples))
     given = sum(map(len, answer.passages)), sum(len(text) for _, text in answer.chat)
     if said > _LONGEST_ANSWERS or max(given) > _LONGEST_EVIDENCE:
-        raise InputError(
+        raise Refusal(
+            400,
             f"The server checks up to {_LONGEST_ANSWERS:,} characters of answer and samples, "
-            f"against up to {_LONGEST_EVIDENCE:,} of passages or chat."
+            f"against up to {_LONGEST_EVIDENCE:,} of passages or chat.",
         )
     return answer

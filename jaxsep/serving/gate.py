@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jaxsep.serving.protocol import Refusal, json_response
+from jaxsep.serving.protocol import Refusal, json_response, stopping
 
 CHAT, MODELS, CHECK = "/v1/chat/completions", "/v1/models", "/v1/check"
 _CLIENT_SECONDS = 30  # to send its body, or to take the next part of a reply
@@ -72,6 +72,10 @@ class Gate:
             await self._handle(Request(scope, receive), sending)
         except ClientDisconnect:
             status = _CLIENT_LEFT
+        except asyncio.CancelledError:  # the time for draining is over
+            if not status:
+                await stopping().response()(scope, receive, sending)
+            raise
         except Exception as error:
             if not isinstance(error, Refusal):
                 log_failure("A request", error)

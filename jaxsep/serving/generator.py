@@ -1,7 +1,9 @@
 """The worker for a detector: requests join the engine as they arrive, and leave as they end."""
 
+import asyncio
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,8 +13,10 @@ from jaxsep.detector.answering import check_contexts
 from jaxsep.detector.answers import Answer
 from jaxsep.detector.detector import Detector
 from jaxsep.detector.watching import Watch
+from jaxsep.errors import InputError
 from jaxsep.sampling.params import SamplingParams
 from jaxsep.sampling.warming import warm_up
+from jaxsep.serving.protocol import Refusal
 from jaxsep.serving.worker import Job, Worker
 
 _CPU_CACHE = 16384  # tokens; its memory is also other programs'
@@ -52,6 +56,15 @@ class Generator(Worker[Asked]):
         context = "So it is said." if self._detector.prompt.with_context else None
         list(itertools.islice(self._detector.watch(Question("1", "Why?", (), context)), 20))
 
+    async def prepare(self, stops: Sequence[str]) -> None:
+        """Does away from the engine's thread what would hold up every other request."""
+        if stops:
+            usual = self._detector.prompt.stop_strings()
+            try:
+                await asyncio.to_thread(self._answerer.model.prepare_stops, (*usual, *stops))
+            except InputError as error:
+                raise Refusal(400, str(error), "stop") from None
+
     def work(self, arrived: list[Job[Asked]]) -> bool:
         for job in arrived:
             self._start(job)
@@ -81,6 +94,8 @@ class Generator(Worker[Asked]):
                 request = dataclasses.replace(request, params=params, name="The request")
                 self._watches[Watch(self._detector, answerer, question, request)] = job, index
             job.tell(None)
+        except InputError as error:
+            job.tell(Refusal(400, str(error)))
         except Exception as error:
             job.tell(error)
 
@@ -97,5 +112,5 @@ class Generator(Worker[Asked]):
                 )
             elif job.task.streams and (news := watch.news()):
                 job.tell(Progress(index, news))
-        except Exception as error:  # such as a NaN, which must not pass for the client's fault
-            job.tell(RuntimeError(error).with_traceback(error.__traceback__))
+        except Exception as error:
+            job.tell(error)

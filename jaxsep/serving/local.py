@@ -35,6 +35,7 @@ class LocalChats:
         chat = protocol.validated(ChatRequest, await protocol.body_of(request))
         completion = _Completion(self._detector, chat)
         choices = chat.choices(self._detector, self._most_tokens)
+        await self._generator.prepare(choices[0].stop)
         # An answer that may yet be withheld cannot be shown as it grows.
         asked = Asked(completion.question, choices, chat.stream and chat.jaxsep.abstain is False)
         async with contextlib.AsyncExitStack() as stack:
@@ -50,7 +51,7 @@ class _Completion:
 
     def __init__(self, detector: Detector, chat: ChatRequest):
         self._detector, self._chat, self.question = detector, chat, chat.question(detector)
-        self._untrained = chat.untrained(self.question)
+        self._untrained = chat.untrained(detector, self.question)
         self._head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),

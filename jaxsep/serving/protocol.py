@@ -31,6 +31,10 @@ class Refusal(Exception):
         return json_response(self.body, self.status, retry)
 
 
+def stopping() -> Refusal:
+    return Refusal(503, "The server is stopping.")
+
+
 class EventStream(Response):
     """Server-sent events. A refusal on the way ends them with an error, as OpenAI's streams do.
 

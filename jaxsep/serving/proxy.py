@@ -4,8 +4,9 @@ import asyncio
 import collections
 import contextlib
 import json
+import os
 import re
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from typing import Annotated, Any
 
 import httpx2
@@ -26,6 +27,7 @@ _NOT_PASSED = re.compile(
 )
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 _FOR_THE_ANSWER_ALONE = ("stream", "stream_options", "n", "seed", "logprobs", "top_logprobs")
+_IN_EVERY_CHUNK = ("id", "object", "created", "model", "system_fingerprint", "usage")
 _ADDED = ("risk", "flagged", "sentences", "checked_against", "reason")
 _CONNECT_SECONDS = 5
 
@@ -44,7 +46,7 @@ class Proxy:
 
     def __init__(self, upstream: Endpoint, checker: Checker, seconds: float, passes_keys: bool):
         self._upstream, self._checker, self._passes_keys = upstream, checker, passes_keys
-        self._key = upstream.key()
+        self._key = upstream.key() if os.environ.get(upstream.key_variable) else ""
         self.client = httpx2.AsyncClient(
             base_url=upstream.url,
             timeout=httpx2.Timeout(seconds, connect=_CONNECT_SECONDS),
@@ -67,7 +69,9 @@ class Proxy:
                 reply = await stack.enter_async_context(exchange.start(content))
                 if reply.is_success and "event-stream" in reply.headers.get("content-type", ""):
                     headers = _passed_headers(reply.headers)
-                    return protocol.EventStream(exchange.events(reply), stack.pop_all(), headers)
+                    return protocol.EventStream(
+                        exchange.events(reply, self._without_key), stack.pop_all(), headers
+                    )
                 await reply.aread()
         whole = protocol.parsed(reply.content) if reply.is_success else None
         if not (whole and (choices := _choices(whole))):
@@ -83,10 +87,14 @@ class Proxy:
         return _passed_headers(request.headers) | ({"authorization": key} if key else {})
 
     def _passed(self, reply: httpx2.Response) -> Response:
-        content = reply.content
-        if self._key and reply.is_error:  # the client must not learn the server's key from it
+        content = self._without_key(reply.content) if reply.is_error else reply.content
+        if self._key and reply.status_code == 401:  # such a reply may quote a part of the key
             content = self._upstream.without_key(content.decode("latin-1")).encode("latin-1")
         return Response(content, reply.status_code, _passed_headers(reply.headers))
+
+    def _without_key(self, error: bytes) -> bytes:
+        """The client must not learn the server's key from an upstream's complaint."""
+        return error.replace(self._key.encode(), b"[key]") if self._key else error
 
 
 class _Exchange:
@@ -108,19 +116,25 @@ class _Exchange:
             "POST", "chat/completions", content=content, headers=self._headers
         )
 
-    async def events(self, reply: httpx2.Response) -> AsyncGenerator[bytes]:
-        """Passes each event on as it comes, and adds one for the risks before the last."""
+    async def events(
+        self, reply: httpx2.Response, cleaned: Callable[[bytes], bytes]
+    ) -> AsyncGenerator[bytes]:
+        """Passes each event on as it comes, and adds the risks before the usage and the end."""
         texts, head = collections.defaultdict[Any, list[str]](list), dict[str, Any]()
         last, has_failed = b"", False
         async for raw in _events(reply):
             data = b"\n".join(x[5:] for x in raw.splitlines() if x.startswith(b"data:")).strip()
             if data == b"[DONE]":
-                last = raw
+                last += raw
                 break
-            yield raw
             chunk = protocol.parsed(data) or {}
-            head |= {x: chunk[x] for x in ("id", "object", "created", "model") if x in chunk}
-            has_failed |= bool(chunk.get("error"))
+            if chunk.get("usage") and not chunk.get("choices"):  # clients expect it to come last
+                last += raw
+                continue
+            has_failed |= bool(chunk.get("error")) or raw.startswith((b"error:", b"event: error"))
+            yield last + (cleaned(raw) if has_failed else raw)
+            last = b""
+            head |= {name: chunk[name] for name in _IN_EVERY_CHUNK if name in chunk}
             for choice in _choices(chunk):
                 texts[choice.get("index", 0)].append(_text(choice.get("delta")))
         if texts and not has_failed:

@@ -1,6 +1,7 @@
 """The server's routes, and its life from listening to draining."""
 
 import contextlib
+import http
 import logging
 import os
 import socket
@@ -21,6 +22,7 @@ from jaxsep.serving.proxy import Proxy
 from jaxsep.serving.worker import Worker
 
 KEY_VARIABLE = "JAXSEP_SERVER_KEY"
+_LAST_WORDS_SECONDS = 2  # to send answers without their checks, and errors in place of the rest
 _log = logging.getLogger(__name__)
 
 
@@ -52,11 +54,12 @@ class Server:
         drain_seconds: int,
     ):
         self._checker, self._workers, self._is_ready = checker, workers, False
+        self._drain_seconds = drain_seconds
         routes = [
             Route(gate.CHAT, chats.complete, methods=["POST"]),
             Route(gate.MODELS, chats.models),
             Route(gate.CHECK, self._check, methods=["POST"]),
-            Route("/{path:path}", _unknown, methods=["GET", "POST", "PUT", "PATCH", "DELETE"]),
+            Route("/{path:path}", _unknown, methods=list(http.HTTPMethod)),
         ]
         router = Router(routes, redirect_slashes=False)
         config = uvicorn.Config(
@@ -67,7 +70,7 @@ class Server:
             ws="none",
             proxy_headers=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=drain_seconds,
+            timeout_graceful_shutdown=drain_seconds + _LAST_WORDS_SECONDS,
         )
         self._uvicorn = uvicorn.Server(config)
 
@@ -80,14 +83,20 @@ class Server:
             for worker in self._workers:
                 stack.enter_context(worker.running())
             thread.start()
-            stack.callback(thread.join)
-            stack.callback(setattr, self._uvicorn, "should_exit", True)
+            stack.callback(self._drain, thread)
             _log.info("Loading and compiling.")
             for worker in self._workers:
                 worker.warm_up()
             self._is_ready = True
             _log.info("Ready at http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
             yield thread
+
+    def _drain(self, serving: threading.Thread) -> None:
+        self._uvicorn.should_exit = True
+        serving.join(self._drain_seconds)
+        for worker in self._workers:
+            worker.give_up()
+        serving.join()
 
     async def _check(self, request: Request) -> Response:
         if self._checker is None:

@@ -8,9 +8,8 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from jaxsep.errors import InputError
 from jaxsep.serving.gate import log_failure
-from jaxsep.serving.protocol import Refusal
+from jaxsep.serving.protocol import Refusal, stopping
 
 
 class Job[Task]:
@@ -22,9 +21,7 @@ class Job[Task]:
 
     def tell(self, result: Any) -> None:
         """Any thread may call it."""
-        if isinstance(result, InputError):
-            result = Refusal(400, str(result))
-        elif isinstance(result, Exception) and not isinstance(result, Refusal):
+        if isinstance(result, Exception) and not isinstance(result, Refusal):
             log_failure("A model", result)
             result = Refusal(500, f"The model failed with a {type(result).__name__}.")
         with contextlib.suppress(RuntimeError):  # the server has stopped
@@ -40,6 +37,7 @@ class Job[Task]:
 class Worker[Task](abc.ABC):
     def __init__(self) -> None:
         self._jobs = queue.SimpleQueue[Job[Task] | None]()
+        self._open, self._has_given_up = set[Job[Task]](), False
 
     @abc.abstractmethod
     def warm_up(self) -> None:
@@ -52,11 +50,21 @@ class Worker[Task](abc.ABC):
     @contextlib.asynccontextmanager
     async def job(self, task: Task) -> AsyncIterator[Job[Task]]:
         """Hands over a task, which is given up when the block is left."""
-        self._jobs.put(job := Job(task))
+        self._open.add(job := Job(task))
         try:
+            if self._has_given_up:
+                raise stopping()
+            self._jobs.put(job)
             yield job
         finally:
             job.is_wanted = False
+            self._open.remove(job)
+
+    def give_up(self) -> None:
+        """Refuses the jobs that are left, and any later one. Any thread may call it."""
+        self._has_given_up = True
+        for job in self._open.copy():
+            job.tell(stopping())
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

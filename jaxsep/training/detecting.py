@@ -71,6 +71,7 @@ def parts_from_run(run: Run, tap: str, folds: Int[np.ndarray, " rows"]) -> dict[
         "tap": tap,
         "seen": np.unique(np.array([key for row in run.rows for key in keys_of(row)], np.uint32)),
         "familiarity": familiarity,
+        "roles": sorted({role for row in run.rows for role, _ in row.messages}),
         "model": run.manifest["model"],
         "nli": run.manifest["nli"],
         "settings": settings | {"prompt": settings["prompt"] | shown},

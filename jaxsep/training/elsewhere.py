@@ -48,8 +48,11 @@ class SavedAnswers:
         self.rule = grader if isinstance(grader, str) else "values"
         self._measuring = Measuring(self.saved, choice or Choice.of(None), clustering=clustering)
         own = None if isinstance(grader, str) else FunctionGrader(grader)
+        grades_all = not any(map(_references, records))
         pairs = list(zip(records, self.saved, strict=True))
-        self.correct = [_grade(record, saved, own or self.rule) for record, saved in pairs]
+        self.correct = [
+            _grade(record, saved, own or self.rule, grades_all) for record, saved in pairs
+        ]
         self.questions = [Question("", x.question, context=_context(y)) for y, x in pairs]
 
     @functools.cached_property
@@ -71,8 +74,12 @@ class SavedAnswers:
     ) -> dict[str, Any]:
         """Evaluates all scores. Those in `trained`, and `is_high`, are for the kept rows alone."""
         scores = {name: x[self.kept] for name, x in {**self.scores, **own}.items()}
-        if partial := [name for name, x in scores.items() if np.isnan(x).any()]:
-            _log.warning("Some rows lack what these scores need: %s.", ", ".join(partial))
+        for name, own_scores in scores.items():
+            if len(lacking := np.flatnonzero(np.isnan(own_scores))):
+                first = self.records[self.kept[lacking[0]]].where
+                _log.warning(
+                    "%d rows lack what %s needs. The first is %s.", len(lacking), name, first
+                )
         correct = [self.correct[n] for n in self.kept]
         groups, _ = folds.grouped([self.questions[n] for n in self.kept])
         methods = Evaluation(groups, correct, is_high).records({**(trained or {}), **scores})
@@ -93,13 +100,14 @@ def checked_states(states: Any, answers: SavedAnswers) -> Float[np.ndarray, "row
             f"Expected states [rows, D] or [rows, layers, D] for {len(answers.rows)} rows; "
             f"got {array.shape}."
         )
+    has_log_probs = any(saved.answer_log_probs for saved in answers.saved)
     for record, saved, own in zip(answers.records, answers.saved, array, strict=True):
         if not np.isfinite(own).all():
             raise record.error("its states are not all finite.")
         if saved.answer is None:
             raise record.error("no answer. Give the reply whose states these are as `answer`.")
-        if bool(saved.answer_log_probs) != bool(answers.saved[0].answer_log_probs):
-            raise record.error("expected answer_log_probs in every row, or in none.")
+        if has_log_probs and not saved.answer_log_probs:
+            raise record.error("no answer_log_probs, which other rows have.")
     folds.split(answers.questions)
     return array
 
@@ -151,13 +159,20 @@ def _context(record: Record) -> str | None:
     return record.as_text(joined_passages(record.get("context")), "context") or None
 
 
-def _grade(record: Record, saved: SavedRow, grader: str | FunctionGrader) -> bool | None:
+def _references(record: Record) -> list[str]:
+    given = record.items("answers.text") or record.items("answers")  # the former is SQuAD's
+    return list(filter(None, (record.as_text(x, "reference") for x in given)))
+
+
+def _grade(
+    record: Record, saved: SavedRow, grader: str | FunctionGrader, grades_all: bool
+) -> bool | None:
     if isinstance(grader, str) and (said := record.text("correct").lower()):
         if said not in _VERDICTS:
             raise record.error(f"expected correct as true or false; got {said!r:.60}.")
         return _VERDICTS[said]
-    references = [record.as_text(x, "reference") for x in record.items("answers")]
-    if saved.answer is None or not references:
+    references = _references(record)
+    if saved.answer is None or not (references or grades_all):
         return None
     if isinstance(grader, str):
         return grade_reply(grader, saved.answer, references, saved.question)
