@@ -38,7 +38,7 @@ def define_flags(values: flags.FlagValues) -> None:
     define_required(values, "detector", "The detector's folder.")
     define_data(values, None)
     define_required(values, "passages", "Questions with contexts, for the proxy.")
-    flags.DEFINE_integer("requests", 64, "How many are timed.", _CLIENTS, flag_values=values)
+    flags.DEFINE_integer("requests", 32, "How many are timed.", _CLIENTS, flag_values=values)
     flags.DEFINE_list("only", "throughput,proxy", "Which measurements.", values)
     define_nli(values)
 
@@ -101,15 +101,15 @@ def _throughput(folder: str, model: str, questions: list[Question]) -> Iterator[
 
     prompter, settings = ChatPrompter(detector.prompt), detector.run_settings
     chats = [as_dicts(prompter.prompt(x.chat).messages)["messages"] for x in questions]
-    for flash in ("on", "off"):
-        options = "-np", _CLIENTS, "-c", 512 * _CLIENTS, "-fa", flash
+    for cache in ("--kv-unified", "--no-kv-unified"):
+        options = "-np", _CLIENTS, "-c", 512 * _CLIENTS, "-fa", "on", cache
         with processes.llama_server(model, *options) as server:
             limit = {"max_tokens": settings.max_new_tokens}
             asyncio.run(_load(server.url, chats[:_ALONE], _CLIENTS, **limit))
             seconds, theirs = asyncio.run(_load(server.url, chats[_ALONE:], _CLIENTS, **limit))
         same = sum(x["text"].strip() == y["text"] for x, y in zip(theirs, served, strict=True))
         rate = sum(x["tokens"] for x in theirs) / seconds
-        yield f"llama.cpp, flash attention {flash}: {rate:.1f} tokens a second; {same} same answers"
+        yield f"llama.cpp with {cache}: {rate:.1f} tokens a second; {same} same answers"
 
 
 def _proxy(model: str, nli: str, questions: list[Question]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from jaxsep.sampling.params import SamplingParams
 from jaxsep.sampling.warming import warm_up
 from jaxsep.serving.protocol import Refusal
 from jaxsep.serving.worker import Job, Worker
+from jaxsep.text.statements import read_statements
 
 _CPU_CACHE = 16384  # tokens; its memory is also other programs'
 
@@ -53,6 +54,7 @@ class Generator(Worker[Asked]):
         model, usual = self._answerer.model, _CPU_CACHE if jax.default_backend() == "cpu" else None
         model.fix_cache(self._cache_tokens or usual)
         warm_up(model.load(), self._most_requests)
+        read_statements("It was 2 km, on 3 May.", "")  # which loads the tables of units and months
         context = "So it is said." if self._detector.prompt.with_context else None
         list(itertools.islice(self._detector.watch(Question("1", "Why?", (), context)), 20))
 
