@@ -1,14 +1,18 @@
 """Running `jaxsep` in this process."""
 
 import contextlib
+import dataclasses
 import io
 import json
+import runpy
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
 import jaxsep
 from jaxsep.cli.main import main
+from jaxsep.storage import Storage
 
 
 class Outcome(NamedTuple):
@@ -64,3 +68,20 @@ def assert_same_run(found, expected):
             np.asarray(jaxsep.open_run(run).activations(position)) for run in (found, expected)
         )
         np.testing.assert_allclose(*states, atol=5e-4)
+
+
+def rewritten(source, folder, change):
+    """A copy of a run with `change` applied to each row."""
+    run = jaxsep.open_run(source)
+    Storage(folder).write_json("manifest.json", run.manifest)
+    states = np.stack([np.asarray(run.activations(at)) for at in ("tbg", "slt")], 1)[:, :, None]
+    jaxsep.open_run(folder).write_shard(
+        [dataclasses.replace(r, **change(r)) for r in run.rows], states
+    )
+    return folder
+
+
+def launch(module, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["launcher", *map(str, arguments)])
+    monkeypatch.delitem(sys.modules, f"experiments.{module}", raising=False)
+    runpy.run_module(f"experiments.{module}", run_name="__main__", alter_sys=True)

@@ -1,3 +1,4 @@
+import logging
 import os
 
 import jax
@@ -10,7 +11,17 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-_SLOWEST = ["devices", "real_weights", "studies", "commands", "faults", "experiments", "detector"]
+_SLOWEST = [
+    "devices",
+    "real_weights",
+    "studies",
+    "commands",
+    "faults",
+    "experiments",
+    "detector",
+    "docs",
+    "api",
+]
 
 
 def pytest_collection_modifyitems(items):
@@ -71,3 +82,11 @@ def finished(llama, nli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     commands.succeed("run", *commands.small_job(llama, nli), "--mesh=1x1", "--out", folder)
     return folder
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    """A command that ran earlier has stopped the logger from propagating."""
+    monkeypatch.setattr(logging.getLogger("jaxsep"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("jaxsep"), "propagate", False)
+    return caplog

@@ -1,7 +1,10 @@
-"""Slow, plain versions of what jaxsep does, on `transformers`."""
+"""Slow, plain versions of what jaxsep does, on `transformers` and scikit-learn."""
+
+import warnings
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 
 STOPS = ("\n", "Question:", "Context:")
 
@@ -68,3 +71,20 @@ def left_padded(prompts):
     width = max(map(len, prompts))
     ids = np.array([[0] * (width - len(p)) + list(p) for p in prompts])
     return ids, np.array([[False] * (width - len(p)) + [True] * len(p) for p in prompts])
+
+
+def converged_reference(features, labels, weights=None):
+    """The better of two solvers: each fails on some badly conditioned problems."""
+    features, labels = np.float64(features), np.asarray(labels)
+
+    def objective(model):
+        losses = np.logaddexp(0, np.where(labels, -1, 1) * model.decision_function(features))
+        return (losses * (1 if weights is None else weights)).sum() + (model.coef_**2).sum() / 2
+
+    solvers = ["newton-cg", "newton-cholesky"] if features.shape[1] < 500 else ["newton-cg"]
+    with warnings.catch_warnings(action="ignore"):
+        models = [
+            LogisticRegression(solver=s, tol=1e-10, max_iter=300).fit(features, labels, weights)
+            for s in solvers
+        ]
+    return min(models, key=objective)

@@ -14,7 +14,7 @@ from jaxsep.semantics.clustering import cluster
 from jaxsep.semantics.entailment import NliJudge
 from tests import references, tiny
 from tests.engines import assert_drawn_from, exact_distribution, run_engine
-from tests.test_probes import converged_reference
+from tests.references import converged_reference
 
 MODEL, NLI = "HuggingFaceTB/SmolLM2-135M-Instruct", "cross-encoder/nli-deberta-v3-small"
 

@@ -17,7 +17,8 @@ from jaxsep.report.table import Records, distinct, select
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_FAMILIES = {"probe": COLOURS[0], "accuracy": COLOURS[1], "detector": COLOURS[2]}
+_FAMILIES = {"probe": COLOURS[0], "accuracy": COLOURS[1], "detector": COLOURS[2], "log": COLOURS[6]}
+_NAMES_METHODS = ("method", "probe", "line")  # fields of a record
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -88,6 +89,7 @@ def lines(
                 COLOURS[number % len(COLOURS)],
                 ("-", "--", ":")[number // len(COLOURS) % 3],
             )
+            colour = _colour(name) if series in _NAMES_METHODS else colour
             marked = [n for n, point in enumerate(points) if point.get("marked", len(points) == 1)]
             style: Any = {"marker": "o", "markevery": marked, "markersize": 4} if marked else {}
             (handles[name],) = axes.plot(
@@ -111,7 +113,7 @@ def lines(
 
 
 def intervals(records: Records, panel: str, rows: str = "method", x_label: str = "AUROC") -> Figure:
-    """Probes are in colour, and a hollow mark is a method that needs samples."""
+    """A hollow mark is a method that needs samples."""
     names = distinct(records, rows)
     figure, grid = _panels(records, (panel,), 0.25 + 0.22 * len(names))
     for axes, own in grid:
@@ -165,4 +167,5 @@ def costs(points: Records, cascade: Records) -> Figure:
 
 
 def _colour(method: str) -> str:
-    return _FAMILIES.get(method.split("_")[0], "#555555")
+    """A method has the colour of its family, in every chart."""
+    return _FAMILIES.get(method.split("_")[0], COLOURS[3] if method in SAMPLING else "#777777")

@@ -8,13 +8,14 @@ from jaxsep.errors import InputError
 from jaxsep.report import detector, overview, paragraphs, studies, table
 from jaxsep.report.html import clusters, render
 from jaxsep.report.sections import write_figures
+from jaxsep.report.verdict import verdict
 from jaxsep.runs.folder import RESULTS, Run
 from jaxsep.runs.row import Row
 from jaxsep.studies.stored import current
 from jaxsep.training.train import current_results
 
 REPORT = "report.html"
-_EXAMPLES, _PARAGRAPHS = 10, 4
+_EXAMPLES, _PARAGRAPHS = 5, 4
 
 
 def write_report(run: Run) -> str:
@@ -50,13 +51,16 @@ def _by_answer(run: Run, results: dict[str, Any]) -> str:
     by_task = studies.sections(current(run, results["tap"]))
     drawings = write_figures(run.storage, [*own, *by_task])
     order = np.argsort(results["detector"]["tested_scores"], kind="stable")
+    rows = [run.rows[index] for index in order]
+    wrong = [row for row in rows[: len(rows) // 2] if row.correct is False][:_EXAMPLES]
     return render(
         "run.html",
         drawings,
         overview=own,
         studies=by_task,
-        most_trusted=[_example(run.rows[index]) for index in order[:_EXAMPLES]],
-        least_trusted=[_example(run.rows[index]) for index in order[::-1][:_EXAMPLES]],
+        most_trusted=list(map(_example, rows[:_EXAMPLES])),
+        least_trusted=list(map(_example, rows[::-1][:_EXAMPLES])),
+        confidently_wrong=list(map(_example, wrong)),
         **_shared(run, results),
     )
 
@@ -65,6 +69,7 @@ def _shared(run: Run, results: dict[str, Any]) -> dict[str, Any]:
     return {
         "manifest": run.manifest,
         "results": results,
+        "verdict": verdict(results, run.rows),
         "summary": table.summary(results),
         "example_prompt": run.rows[0].prompt,
     }

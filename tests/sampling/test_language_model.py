@@ -17,6 +17,7 @@ from jaxsep.models.checkpoint import Checkpoint
 from jaxsep.sampling.language_model import LanguageModel
 from tests import references, tiny
 from tests.commands import refusal, small_job, succeed
+from tests.files import write_lines
 
 CHAT = [
     {"role": "system", "content": "Be kind."},
@@ -39,11 +40,6 @@ def loads(monkeypatch):
         decoder_loading, "load_decoder", lambda x, *a: names.append(x.name) or load(x, *a)
     )
     return names
-
-
-def write(file, rows):
-    file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    return file
 
 
 def job(llama, nli, out, *more):
@@ -153,7 +149,7 @@ def test_labelling_tokenizes_its_prompts_as_it_goes(llama, nli, tmp_path, monkey
             tmp_path / "run",
             "--limit=3000",
             "--data",
-            write(tmp_path / "q.jsonl", rows),
+            write_lines(tmp_path / "q.jsonl", rows),
         )
     )
     assert 0 < len(encoded) < 600
@@ -182,7 +178,7 @@ def test_free_form_gives_chats_as_they_are_to_the_run_and_its_detector(llama, nl
     chats = [
         [CHAT[0], {"role": "user", "content": x.question}, *CHAT[2:]] for x in tiny.QUESTIONS[:59]
     ]
-    data = write(tmp_path / "chats.jsonl", [{"messages": chat} for chat in [CHAT, *chats]])
+    data = write_lines(tmp_path / "chats.jsonl", [{"messages": chat} for chat in [CHAT, *chats]])
     flags = "--data", data, "--free_form", "--system=Be brief.", "--max_new_tokens=12"
     succeed(*job(llama, nli, tmp_path / "run", *flags))
     succeed("train", "--run", tmp_path / "run")
@@ -229,7 +225,7 @@ def test_chats_are_read_wherever_a_question_is(nli, tmp_path):
         {"question": with_tool},
         {"conversations": share_gpt},
     ]
-    outcome = succeed("questions", "--data", write(tmp_path / "chats.jsonl", rows))
+    outcome = succeed("questions", "--data", write_lines(tmp_path / "chats.jsonl", rows))
     first, second, third = outcome.records
     assert (first["question"], first["messages"], first["answers"]) == (
         "When?\nRoughly.",

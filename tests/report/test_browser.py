@@ -7,8 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.commands import succeed
-from tests.test_commands import rewritten
+from tests.commands import rewritten, succeed
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 MARK = "document.documentElement.dataset.ran=1"
@@ -39,5 +38,5 @@ def test_text_in_a_report_never_runs(finished, tmp_path):
     page = (run / "report.html").read_text()
     shown = as_loaded(page, tmp_path)
     assert "data-ran" not in shown
-    assert shown.count(f"&lt;script&gt;{MARK}") > 60
+    assert shown.count(f"&lt;script&gt;{MARK}") > 25
     assert "data-ran" in as_loaded(page.replace("<body>", f"<body>{NASTY}"), tmp_path)

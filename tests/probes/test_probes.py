@@ -1,33 +1,14 @@
-import warnings
-
 import jax
 import numpy as np
 import pytest
 import scipy.special
-from sklearn.linear_model import LogisticRegression
 
 import jaxsep
 from experiments.benchmarks import arrays
 from jaxsep.data.questions import Question
 from jaxsep.probes import folds, newton, targets, training
 from jaxsep.probes.objective import Objective
-
-
-def converged_reference(features, labels, weights=None):
-    """The better of two solvers: each fails on some badly conditioned problems."""
-    features, labels = np.float64(features), np.asarray(labels)
-
-    def objective(model):
-        losses = np.logaddexp(0, np.where(labels, -1, 1) * model.decision_function(features))
-        return (losses * (1 if weights is None else weights)).sum() + (model.coef_**2).sum() / 2
-
-    solvers = ["newton-cg", "newton-cholesky"] if features.shape[1] < 500 else ["newton-cg"]
-    with warnings.catch_warnings(action="ignore"):
-        models = [
-            LogisticRegression(solver=s, tol=1e-10, max_iter=300).fit(features, labels, weights)
-            for s in solvers
-        ]
-    return min(models, key=objective)
+from tests.references import converged_reference
 
 
 @pytest.mark.parametrize(("rows", "width"), [(60, 200), (300, 40), (90, 90)])

@@ -2,8 +2,6 @@
 
 import json
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 import jaxsep
@@ -12,18 +10,7 @@ from jaxsep.data.dialogues import read_dialogues
 from jaxsep.data.questions import Question
 from jaxsep.data.readers import Columns, read_questions, read_records, read_tasks, read_written
 from jaxsep.data.saved_samples import read_saved
-
-CLEAN = """{"question": "Who?", "answers": ["Bond", "007"]}
-{"question": "いつ?", "answers": ["1.10"]}
-"""
-
-
-TABLE = 'question,answer\n"Who, then?",007\nいつ?,NA\n'
-
-
-def read(tmp_path, content, name="questions.jsonl", **columns):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_questions(tmp_path / name, Columns(**columns))
+from tests.files import CLEAN, TABLE, pairs, read, write_parquet
 
 
 @pytest.mark.parametrize(
@@ -114,10 +101,6 @@ def test_tasks_with_one_file_name_stay_apart(tmp_path):
     assert [task.name for task in tasks] == ["a/dev.jsonl", "b/dev.jsonl", "demo"]
     assert len(tasks[2].questions) == 300
     assert tasks[2].shuffled(0) != tasks[2].shuffled(1)
-
-
-def pairs(questions):
-    return [(q.question, q.answers) for q in questions]
 
 
 @pytest.mark.parametrize(
@@ -276,12 +259,6 @@ def test_tables_of_messages_turns_and_numbered_samples(tmp_path):
 def test_only_an_empty_string_is_an_empty_sample(tmp_path, name, content, expected):
     (tmp_path / name).write_text(content)
     assert read_saved(next(read_records(tmp_path / name, "question")))[1].texts == expected
-
-
-def write_parquet(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
-    return path
 
 
 def test_columns_can_be_named_and_a_misspelt_one_is_refused(tmp_path):

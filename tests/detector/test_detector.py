@@ -17,6 +17,7 @@ from jaxsep.probes import folds
 from jaxsep.storage import Storage
 from tests import references, tiny
 from tests.commands import attempt, refusal, succeed
+from tests.files import write_lines
 from tests.tiny import edited
 
 
@@ -53,11 +54,6 @@ def stored_inputs(run, detector, position):
 def answer_of(row):
     """A reply that was cut before any answer has none."""
     return None if row.replies[0].answer is None else row.answer
-
-
-def write(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
 
 
 def test_each_row_is_tested_by_a_head_that_never_saw_it(run, detector):
@@ -143,7 +139,7 @@ def test_calibration_holds_out_training_and_abstains(run, detector, flags, tmp_p
         {"question": x.question, "answer": x.answer if x.risk < middle else "never"} for x in first
     ]
     seen = [{"question": row.question.upper(), "answer": "never"} for row in run.rows]
-    data = write(tmp_path / "a.jsonl", [*rows, *rows[:9], *seen, {"question": "Unknown?"}])
+    data = write_lines(tmp_path / "a.jsonl", [*rows, *rows[:9], *seen, {"question": "Unknown?"}])
     command = ["calibrate", *flags, "--data", data, "--out", tmp_path / "sure"]
     outcome = succeed(*command, "--max_error=0.2")
     assert "1 have no reference, and 69 repeat" in outcome.err
@@ -229,7 +225,9 @@ def test_calibration_keeps_its_answers_when_it_finds_no_threshold(
         {"question": x.question, "answer": x.answer if n % 2 else "never"}
         for n, x in enumerate(asked)
     ]
-    data = write(tmp_path / "a.jsonl", [row | {"answer": row["answer"] or "never"} for row in rows])
+    data = write_lines(
+        tmp_path / "a.jsonl", [row | {"answer": row["answer"] or "never"} for row in rows]
+    )
     command = ["calibrate", *flags, "--data", data, "--out", tmp_path / "sure"]
     outcome = attempt(*command, "--max_error=0.01")
     assert (outcome.status, "sure.answers.jsonl" in outcome.err) == (1, True)
@@ -254,7 +252,7 @@ def test_reasoning_is_not_scored_and_unused_contexts_are_named(detector, flags, 
     )
     assert (cut.answer, cut.risk, cut.correct, cut.truncated) == (None, None, False, True)
     assert (refused.refused, plain.refused) == (True, False)
-    data = write(tmp_path / "a.jsonl", [{"question": "Who?", "context": "Ann did."}])
+    data = write_lines(tmp_path / "a.jsonl", [{"question": "Who?", "context": "Ann did."}])
     said = succeed("score", *flags, "--data", data, "--nli=other").err
     assert "1 contexts are not used" in said
     assert "--nli has no effect without --cascade" in said
@@ -262,7 +260,7 @@ def test_reasoning_is_not_scored_and_unused_contexts_are_named(detector, flags, 
 
 def test_the_commands_print_what_python_gives(run, detector, flags, tmp_path, monkeypatch):
     rows = [{"id": x.id, "question": x.question, "answer": x.answer or "?"} for x in run.rows]
-    data = write(tmp_path / "a.jsonl", rows)
+    data = write_lines(tmp_path / "a.jsonl", rows)
     found = succeed("score", *flags, "--data", data).records
     for record, expected in zip(found, map(dataclasses.asdict, detector.ask(rows)), strict=True):
         sentences = [pytest.approx(x, abs=1e-5) for x in expected.pop("sentences")]

@@ -14,7 +14,7 @@ from jaxsep.evidence.judging import judged
 from jaxsep.evidence.sources import Source
 from tests import tiny
 from tests.commands import attempt, refusal, succeed
-from tests.test_dialogue import write_lines
+from tests.files import write_lines
 
 PASSAGE = "Returns take 30 days. Shipping is free."
 ANSWER = "Hello!\n\n- Returns take 90 days.\n- Shipping is free.\n\nAnything else?"

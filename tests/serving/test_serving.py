@@ -118,7 +118,7 @@ def test_clients_at_once_get_what_each_gets_alone_and_compile_nothing(local, alo
 
 
 def test_the_manuals_client_gets_risks(local):
-    page, names = (Path(__file__).parents[1] / "docs/serving.md").read_text(), {}
+    page, names = (Path(__file__).parents[2] / "docs/serving.md").read_text(), {}
     code = re.search("(?s)```python(.*?)```", page)[1]
     exec(code.replace("http://127.0.0.1:8000/v1", str(local.base_url)), names)
     assert 0 <= names["sentence"]["risk"] <= 1

@@ -25,23 +25,17 @@ from jaxsep.kernels.consistency import turn_scores
 from jaxsep.report.table import select
 from jaxsep.sampling.prefix_tree import PrefixTree
 from tests import references, tiny
-from tests.commands import refusal, succeed
-from tests.test_studies import launch
+from tests.commands import launch, refusal, succeed
+from tests.files import TURNS, write_lines
 
 SMALL = {"num_samples": 4, "max_new_tokens": 6, "dtype": "float32"}
 FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
 QUESTIONS = [q.question for q in tiny.QUESTIONS]
-TURNS = [{"question": "Who?", "answer": "007"}, {"question": "When?", "answer": 1962}]
 
 
 @pytest.fixture(scope="module")
 def loaded(llama, nli):
     return jaxsep.Conversation(str(llama), str(nli), **SMALL)
-
-
-def write_lines(path, rows):
-    path.write_text("\n".join(map(json.dumps, rows)))
-    return path
 
 
 @pytest.mark.parametrize("seed", range(5))

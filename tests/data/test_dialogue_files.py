@@ -5,7 +5,7 @@ import json
 import pytest
 
 from jaxsep.data.dialogues import Dialogue, Turn, read_dialogues
-from tests.test_dialogue import TURNS, write_lines
+from tests.files import TURNS, write_lines
 
 
 def test_rows_of_different_dialogues_stay_apart(tmp_path):

@@ -3,9 +3,7 @@
 import csv
 import dataclasses
 import json
-import runpy
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -21,8 +19,8 @@ from jaxsep.studies.agreement import agreement
 from jaxsep.studies.bench import Bench
 from jaxsep.studies.context import context
 from tests import tiny
-from tests.commands import small_job, succeed
-from tests.test_probes import converged_reference
+from tests.commands import launch, small_job, succeed
+from tests.references import converged_reference
 
 TASKS = ["=first", "$second$", "<b>third"]
 
@@ -124,12 +122,6 @@ def test_the_report_holds_the_studies_and_names_stay_text(planted):
     assert (planted.storage.path / "figures/splits.pdf").read_bytes().startswith(b"%PDF")
     with open(planted.storage.path / "studies/accuracy.csv") as file:
         assert {line["task"] for line in csv.DictReader(file)} == {"'=first", *TASKS[1:], ""}
-
-
-def launch(module, monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["launcher", *map(str, arguments)])
-    monkeypatch.delitem(sys.modules, f"experiments.{module}", raising=False)
-    runpy.run_module(f"experiments.{module}", run_name="__main__", alter_sys=True)
 
 
 def test_a_launcher_refits_nothing_and_new_rows_outdate_a_study(

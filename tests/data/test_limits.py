@@ -34,7 +34,7 @@ def write(path, content):
 
 def refusal_in_200_mb(path, stdin=None):
     command = [sys.executable, "-c", CAPPED, path]
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     done = subprocess.run(command, stdin=stdin, cwd=root, capture_output=True, timeout=60)
     return done.stderr.decode().splitlines()[-1]
 

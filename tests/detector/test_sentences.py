@@ -1,7 +1,6 @@
 """Risks by sentence: labelling, the head, the detector, and what joins it with evidence."""
 
 import dataclasses
-import json
 import re
 import shutil
 from pathlib import Path
@@ -21,14 +20,10 @@ from jaxsep.detector.kept_answers import KeptAnswer
 from jaxsep.training.sentence_fit import SentenceFit, Sentences
 from tests import references, tiny
 from tests.commands import refusal, succeed
+from tests.files import write_lines
 
 FRUITS = ["apples", "pears", "plums", "figs", "limes", "dates"]
 RETURNS = "Return shipping is free."
-
-
-def write(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
 
 
 def shop(number):
@@ -62,7 +57,7 @@ def models(talker, nli):
 @pytest.fixture(scope="module")
 def written(talker, nli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
-    data = write(folder / "shops.jsonl", SHOPS)
+    data = write_lines(folder / "shops.jsonl", SHOPS)
     flags = "--data", data, "--written_column=answer", "--out", folder / "run"
     succeed("run", *models(talker, nli), *flags)
     return jaxsep.open_run(folder / "run")
@@ -240,7 +235,7 @@ def test_check_joins_the_head_only_where_it_can_tell(written, reader, nli, finis
     sampled = {"question": "Who?", "answer": "Ann did it.", "samples": ["Bob did it."]}
     strange = shop(1) | {"question": "def f(x):\n    return {x: [x] * 3}\n" * 9}
     rows = [shop(7), sampled, strange, shop(3) | {"context": "Far too long. " * 400}]
-    flags = "--data", write(tmp_path / "a.jsonl", rows), "--nli", nli, "--dtype=float32"
+    flags = "--data", write_lines(tmp_path / "a.jsonl", rows), "--nli", nli, "--dtype=float32"
     alone = succeed("check", *flags).records
     outcome = succeed(
         "check", *flags, "--mesh=1x1", "--detector", written.storage.path / "detector"
@@ -289,7 +284,7 @@ def test_a_sentence_detector_is_calibrated_for_wrong_answers(speaker):
 
 
 def test_the_python_in_the_docs_runs(generated, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs/sentences.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/sentences.md").read_text()
     shutil.copytree(generated.storage.path, tmp_path / "runs/paragraphs")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall("```python\n(.*?)```", page, re.DOTALL)), names := {})
@@ -320,7 +315,7 @@ def test_the_report_marks_sentences(written):
     ],
 )
 def test_what_cannot_be_labelled_is_refused(talker, nli, tmp_path, change, flags, message):
-    data = write(tmp_path / "a.jsonl", [shop(1) | change])
+    data = write_lines(tmp_path / "a.jsonl", [shop(1) | change])
     job = "label", *models(talker, nli), "--data", data, "--out", tmp_path / "run"
     assert message in refusal(*job, "--written_column=answer", *flags)
     assert not (tmp_path / "run/manifest.json").exists()
@@ -328,7 +323,7 @@ def test_what_cannot_be_labelled_is_refused(talker, nli, tmp_path, change, flags
 
 def test_written_answers_without_a_source_come_with_a_warning(written, talker, nli, tmp_path):
     row = {"question": "Who?", "answer": "Ann did it. It rained.", "samples": ["Bob did it."]}
-    flags = "--data", write(tmp_path / "a.jsonl", [row]), "--written_column=answer"
+    flags = "--data", write_lines(tmp_path / "a.jsonl", [row]), "--written_column=answer"
     assert (
         "not against the world"
         in succeed("label", *models(talker, nli), *flags, "--out", tmp_path / "run").err
@@ -337,7 +332,9 @@ def test_written_answers_without_a_source_come_with_a_warning(written, talker, n
     assert (stored.samples, stored.answers) == (["Bob did it."], [])
     assert all(0 < x["evidence_risk"] < 1 for x in stored.sentences)
     detector = "--detector", written.storage.path / "detector", "--mesh=1x1"
-    write(tmp_path / "a.jsonl", [row | {"spans": "of another column"}])  # which scoring ignores
+    write_lines(
+        tmp_path / "a.jsonl", [row | {"spans": "of another column"}]
+    )  # which scoring ignores
     assert "not against the world" in succeed("score", *detector, *flags).err
     assert "--noby_sentence" in refusal("train", "--run", written.storage.path, "--form=paper")
 
@@ -370,7 +367,7 @@ def test_echoes_are_not_learned_from_unless_they_are_the_answers(
         }
         for n in range(50)
     ]
-    flags = "--data", write(tmp_path / "a.jsonl", rows), "--written_column=answer"
+    flags = "--data", write_lines(tmp_path / "a.jsonl", rows), "--written_column=answer"
     succeed("label", *models(talker, nli), *flags, "--out", tmp_path / "run")
     sentences = Sentences(jaxsep.open_run(tmp_path / "run"))
     assert np.isfinite(sentences.labels).sum() == learned

@@ -1,7 +1,6 @@
 """Which fields make a question: published schemas, options, passages, and what is left unread."""
 
 import json
-import logging
 
 import datasets
 import pytest
@@ -18,15 +17,7 @@ from jaxsep.data.readers import (
     read_tasks,
     read_written,
 )
-from tests.test_readers import TABLE, pairs, read, write_parquet
-
-
-@pytest.fixture
-def logged(caplog, monkeypatch):
-    """A command that ran earlier has stopped the logger from propagating."""
-    monkeypatch.setattr(logging.getLogger("jaxsep"), "handlers", [caplog.handler])
-    monkeypatch.setattr(logging.getLogger("jaxsep"), "propagate", False)
-    return caplog
+from tests.files import TABLE, pairs, read, write_parquet
 
 
 def lines(*rows):

@@ -11,8 +11,7 @@ import pytest
 import jaxsep
 from jaxsep.data import limits
 from jaxsep.data.readers import read_tasks
-from tests.test_readers import CLEAN, TABLE, pairs, read
-from tests.test_schemas import logged  # noqa: F401
+from tests.files import CLEAN, TABLE, pairs, read
 
 EXPECTED = [("Who, then?", ("007",)), ("いつ?", ("NA",))]
 ASKED, ANSWERS = ["Who, then?", "いつ?"], ["007", "NA"]
@@ -165,7 +164,7 @@ def test_a_merged_cell_counts_in_each_row(tmp_path):
     assert [x.context for x in found] == ["C", "C"]
 
 
-def test_every_sheet_is_read_or_named(tmp_path, logged):  # noqa: F811
+def test_every_sheet_is_read_or_named(tmp_path, logged):
     first, second = ([list(row), list(row.values())] for row in ROWS)
     content = workbook(["Old"], Notes=[["Hello"]], One=first, Old=first, Two=second, Empty=[])
     assert pairs(read(tmp_path, content, "a.xlsx")) == EXPECTED

@@ -29,8 +29,7 @@ from jaxsep.semantics.entailment import NliJudge
 from jaxsep.signals import uninterrupted
 from jaxsep.storage import Storage
 from tests import chat_server
-from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
-from tests.test_commands import rewritten
+from tests.commands import assert_same_run, attempt, refusal, rewritten, small_job, succeed
 
 
 class Killed(BaseException):

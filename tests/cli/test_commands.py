@@ -22,10 +22,9 @@ from jaxsep.runs import folder as run_folder
 from jaxsep.runs.manifest import FORMAT_VERSION
 from jaxsep.semantics.entailment import NliJudge
 from jaxsep.semantics.screening import may_agree
-from jaxsep.storage import Storage
 from tests import references, tiny
-from tests.commands import assert_same_run, attempt, refusal, small_job, succeed
-from tests.test_probes import converged_reference
+from tests.commands import assert_same_run, attempt, refusal, rewritten, small_job, succeed
+from tests.references import converged_reference
 from tests.tiny import edited
 
 
@@ -37,17 +36,6 @@ def job(llama, nli):
 @pytest.fixture
 def no_loading(monkeypatch):
     monkeypatch.setattr(NliJudge, "load", lambda *_: pytest.fail("Weights were loaded."))
-
-
-def rewritten(source, folder, change):
-    """A copy of a run with `change` applied to each row."""
-    run = jaxsep.open_run(source)
-    Storage(folder).write_json("manifest.json", run.manifest)
-    states = np.stack([np.asarray(run.activations(at)) for at in ("tbg", "slt")], 1)[:, :, None]
-    jaxsep.open_run(folder).write_shard(
-        [dataclasses.replace(r, **change(r)) for r in run.rows], states
-    )
-    return folder
 
 
 def test_rows_and_activations_line_up_with_the_reference(finished, llama):
