@@ -30,7 +30,7 @@ from jaxsep.data.questions import Question
 from jaxsep.data.readers import read_questions
 from jaxsep.defaults import NLI
 
-_CLIENTS, _ALONE, _PROXIED = 32, 4, 12
+_CLIENTS, _ALONE, _PROXIED, _TURNS = 32, 4, 12, 3
 Chats = Sequence[list[dict[str, str]]]
 
 
@@ -39,7 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
     define_data(values, None)
     define_required(values, "passages", "Questions with contexts, for the proxy.")
     flags.DEFINE_integer("requests", 32, "How many are timed.", _CLIENTS, flag_values=values)
-    flags.DEFINE_list("only", "throughput,proxy", "Which measurements.", values)
+    flags.DEFINE_list("only", "bulk,llama,proxy", "Which measurements.", values)
     define_nli(values)
 
 
@@ -71,34 +71,42 @@ async def _load(url: str, chats: Chats, clients: int, **options: Any) -> tuple[f
     return time.perf_counter() - start, found
 
 
-def _throughput(folder: str, model: str, questions: list[Question]) -> Iterator[str]:
+def _chats(questions: Sequence[Question]) -> Chats:
+    return [as_dicts(x.chat)["messages"] for x in questions]
+
+
+def _beside_bulk(folder: str, questions: list[Question]) -> Iterator[str]:
+    """The two take turns, since a shared machine's speed drifts. Turn 0 warms both up."""
+    detector, gaps, count = jaxsep.Detector.load(folder), [], 0
+    with processes.jaxsep_serve(f"--detector={folder}") as server:
+        for turn in range(_TURNS + 1):  # a number keeps each turn's prompts out of the cache
+            asked = [Question(x.id, f"{turn}. {x.question}") for x in questions[_ALONE:]]
+            seconds, served = asyncio.run(_load(server.url, _chats(asked), _CLIENTS))
+            start, bulk = time.perf_counter(), detector.ask(asked)
+            share, tokens = (
+                (time.perf_counter() - start) / seconds,
+                sum(x["tokens"] for x in served),
+            )
+            yield f"Turn {turn}: {tokens / seconds:.1f} tokens a second, {share:.0%} of bulk"
+            pairs = list(zip(served, ((x.answer, x.risk) for x in bulk), strict=True))
+            if turn == _TURNS:
+                _, alone = asyncio.run(_load(server.url, _chats(asked[:_ALONE]), 1))
+                pairs += zip(served, ((x["text"], x["risk"]) for x in alone), strict=False)
+            gaps += [
+                abs((x["risk"] or 0) - (y or 0)) for x, (text, y) in pairs if x["text"] == text
+            ]
+            count += len(pairs)
+    yield f"{len(gaps)} of {count} answers are as in bulk or alone, with risks within {max(gaps):.0e}"
+    yield f"The server was ready after {server.seconds:.0f} s."
+
+
+def _beside_llama(folder: str, model: str, questions: list[Question]) -> Iterator[str]:
     """Each side first answers a few other questions, so that it has the prompts' shared start."""
-    warming, timed = questions[:_ALONE], questions[_ALONE:]
-    chats = [as_dicts(x.chat)["messages"] for x in questions]
+    detector, chats = jaxsep.Detector.load(folder), _chats(questions)
     with processes.jaxsep_serve(f"--detector={folder}") as server:
         asyncio.run(_load(server.url, chats[:_ALONE], _CLIENTS))
         seconds, served = asyncio.run(_load(server.url, chats[_ALONE:], _CLIENTS))
-        _, alone = asyncio.run(_load(server.url, chats[-_ALONE:], 1))
-    tokens = sum(x["tokens"] for x in served)
-    yield f"jaxsep serve: {tokens / seconds:.1f} tokens a second, ready in {server.seconds:.0f} s"
-
-    detector = jaxsep.Detector.load(folder)
-    detector.ask(warming)
-    for when in ("first", "second"):  # the first compiles, and the second must not find its prompts
-        start, bulk = time.perf_counter(), detector.ask(timed)
-        yield f"Bulk, the {when} time: {tokens / (time.perf_counter() - start):.1f} tokens a second"
-        detector.answerer.model.load().reset()
-        detector.ask(warming[:1])
-    for name, others in (
-        ("bulk", [(x.answer, x.risk) for x in bulk]),
-        ("alone", [(x["text"], x["risk"]) for x in alone]),
-    ):
-        pairs = list(zip(served[-len(others) :], others, strict=True))
-        gaps = [
-            abs((x["risk"] or 0) - (risk or 0)) for x, (text, risk) in pairs if x["text"] == text
-        ]
-        yield f"As {name}: {len(gaps)} of {len(pairs)} answers, with risks within {max(gaps):.0e}"
-
+    yield f"jaxsep serve: {sum(x['tokens'] for x in served) / seconds:.1f} tokens a second"
     prompter, settings = ChatPrompter(detector.prompt), detector.run_settings
     chats = [as_dicts(prompter.prompt(x.chat).messages)["messages"] for x in questions]
     for cache in ("--kv-unified", "--no-kv-unified"):
@@ -163,7 +171,8 @@ def main(values: flags.FlagValues) -> None:
         questions = tasks_of(values)[0].shuffled(0)[: _ALONE + values.requests]
         passages = read_questions(values.passages)
         lines = {
-            "throughput": _throughput(values.detector, model, questions),
+            "bulk": _beside_bulk(values.detector, questions),
+            "llama": _beside_llama(values.detector, model, questions),
             "proxy": _proxy(
                 model, values.nli or NLI, passages[:: len(passages) // _PROXIED][:_PROXIED]
             ),
