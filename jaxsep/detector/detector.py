@@ -248,7 +248,7 @@ class Detector(stored.Parts):
         """
         if max_error is not None:
             abstention.check_promise(max_error, confidence)
-        if not (judge is None or isinstance(judge, LlmJudge) or callable(judge)):
+        if not (judge is None or hasattr(judge, "grade") or callable(judge)):
             raise InputError("Expected judge as a language model from load_judge, or a function.")
         grader = FunctionGrader(judge) if callable(judge) else judge
         if not (judge or self.run_settings.is_graded):

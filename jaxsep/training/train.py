@@ -67,7 +67,9 @@ def current_results(run: Run) -> dict[str, Any] | None:
     """Returns the stored results, unless the run has grown or been graded since."""
     results = run.storage.read_json(RESULTS)
     with run.storage.damage_reported(RESULTS):
-        return results if results and results["fingerprint"] == run.fingerprint() else None
+        if results is None or results["fingerprint"] != run.fingerprint():
+            return None
+        return results | {"methods": list(results["methods"])}  # without them it is damaged
 
 
 def counts_of(run: Run) -> dict[str, Any]:
