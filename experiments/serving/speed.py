@@ -96,7 +96,7 @@ def _beside_bulk(folder: str, questions: list[Question]) -> Iterator[str]:
                 abs((x["risk"] or 0) - (y or 0)) for x, (text, y) in pairs if x["text"] == text
             ]
             count += len(pairs)
-    yield f"{len(gaps)} of {count} answers are as in bulk or alone, with risks within {max(gaps):.0e}"
+    yield f"{len(gaps)} of {count} answers as in bulk or alone; risks within {max(gaps):.0e}"
     yield f"The server was ready after {server.seconds:.0f} s."
 
 

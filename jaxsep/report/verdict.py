@@ -47,7 +47,7 @@ def _rivals(by_method: dict[str, dict[str, Any]]) -> list[str]:
 
 
 def _trusted_half(scores: list[float] | None, rows: Sequence[Row]) -> list[str]:
-    order = np.argsort(scores or [], kind="stable")
+    order = np.argsort(scores or [], kind="stable").tolist()
     if len(grades := [bool(rows[n].correct) for n in order if rows[n].correct is not None]) < 2:
         return []
     return [

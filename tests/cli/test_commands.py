@@ -324,7 +324,9 @@ def test_the_report_is_self_contained_and_text_stays_text(finished, tmp_path):
     assert "script" not in [name for name, _ in tags]
     links = [value for _, pairs in tags for key, value in pairs if key in ("src", "href")]
     assert [link[:18] for link in links] == ["data:image/svg+xml"] * 4
-    assert texts.count(nasty) > 30  # 10 or more questions with their answers and samples, and a prompt
+    assert (
+        texts.count(nasty) > 30
+    )  # 10 or more questions with their answers and samples, and a prompt
 
 
 def test_damaged_stale_and_newer_runs_are_refused(finished, tmp_path):
