@@ -93,7 +93,9 @@ class Observer:
         """Adds what these estimators need, and the needs in `more`, where rows lack them."""
         rows = self._run.rows
         possible = possible_needs(Settings(**self._settings), self._run.has_states)
-        possible -= {"p_true"} if all(row.correct is None for row in rows) else set()
+        possible -= (
+            set() if any(row.answers or row.correct is not None for row in rows) else {"p_true"}
+        )
         possible -= {"eigenscore"} if any(row.reasoning for row in rows) else set()
         possible -= set() if all(all(row.log_probs[1:]) for row in rows) else {"relevances"}
         needs = needs_of(choice.among(possible, why_impossible)) | possible.intersection(more)

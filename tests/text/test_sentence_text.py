@@ -11,8 +11,8 @@ from jaxsep.cli.ask import _Page
 from jaxsep.data.finished_answers import as_finished_answers
 from jaxsep.data.questions import Question
 from jaxsep.data.readers import Columns, read_written
-from jaxsep.detector.answering import _settled
 from jaxsep.detector.answers import Answer
+from jaxsep.detector.watching import _settled
 from jaxsep.probes import folds
 from jaxsep.sampling import alignment
 from tests import tiny
