@@ -7,6 +7,7 @@ import threading
 import time
 import types
 import urllib.parse
+from unittest import mock
 
 import datasets
 import huggingface_hub
@@ -221,9 +222,11 @@ def test_an_endpoints_failure_names_its_cause(server, referee, reply, message):
 def test_a_server_that_has_gone_is_given_up_soon():
     with chat_server.running() as gone:
         referee = EndpointReferee(endpoint.Endpoint(gone.url, "m"))
+    completions = referee._client._client.chat.completions
+    completions.create = create = mock.Mock(wraps=completions.create)
     with pytest.raises(jaxsep.InputError, match="refused"):
         referee.choose(["a"], YES_OR_NO)
-    assert endpoint._CONNECT_SECONDS <= 10  # for a host that drops packets instead
+    assert create.call_args.kwargs["timeout"].connect <= 10  # for a host that drops packets instead
 
 
 def test_a_request_that_hangs_does_not_hold_up_the_exit(server, referee):

@@ -17,7 +17,7 @@ from jaxsep.data.records import Record
 from jaxsep.errors import InputError
 
 _OPENAI_KEY_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
-_RETRIES, _TIMEOUT_SECONDS, _CONNECT_SECONDS = 6, 120, 5
+_RETRIES, _TIMEOUT_SECONDS, CONNECT_SECONDS = 6, 120, 5
 _SLOWEST = 10  # tokens a second, which a long reply is waited for
 # What a server may refuse, and a request can go without. The least missed come first.
 _OPTIONAL = ("top_k", "logprobs", "seed", "top_p", "temperature")
@@ -162,7 +162,7 @@ class Client:
                 messages=messages,
                 extra_headers=self._headers,
                 extra_body=options,
-                timeout=openai.Timeout(_TIMEOUT_SECONDS + cap / _SLOWEST, connect=_CONNECT_SECONDS),
+                timeout=openai.Timeout(_TIMEOUT_SECONDS + cap / _SLOWEST, connect=CONNECT_SECONDS),
             )
         if not isinstance(getattr(response, "choices", None), list):
             got = getattr(response, "error", response)

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from jaxsep.data.completions import message_text
-from jaxsep.sampling.endpoint import Endpoint
+from jaxsep.sampling.endpoint import CONNECT_SECONDS, Endpoint
 from jaxsep.serving import protocol
 from jaxsep.serving.checker import Checker
 from jaxsep.serving.protocol import Refusal
@@ -29,7 +29,6 @@ _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 _FOR_THE_ANSWER_ALONE = ("stream", "stream_options", "n", "seed", "logprobs", "top_logprobs")
 _IN_EVERY_CHUNK = ("id", "object", "created", "model", "system_fingerprint", "usage")
 _ADDED = ("risk", "flagged", "sentences", "checked_against", "reason")
-_CONNECT_SECONDS = 5
 
 
 class Extras(pydantic.BaseModel, extra="forbid", strict=True):
@@ -49,7 +48,7 @@ class Proxy:
         self._key = upstream.key() if os.environ.get(upstream.key_variable) else ""
         self.client = httpx2.AsyncClient(
             base_url=upstream.url,
-            timeout=httpx2.Timeout(seconds, connect=_CONNECT_SECONDS),
+            timeout=httpx2.Timeout(seconds, connect=CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
         )
 
